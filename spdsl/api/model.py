@@ -1,0 +1,227 @@
+"""Loading a model, and everything that can be asked of it."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spdsl.api.results import Comparison, Result, Sweep, input_files
+from spdsl.backends import choice, picos_backend
+from spdsl.base.errors import DataError, ModelError, SolveError, suggestion
+from spdsl.base.files import PathLike, read_json, read_text, replacing
+from spdsl.base.limits import MAX_MODEL_BYTES
+from spdsl.conic.formats import format_for
+from spdsl.conic.program import ConeProgram
+from spdsl.model.parameters import Inputs
+from spdsl.relaxations import table
+from spdsl.relaxations.context import Context, Structures
+from spdsl.relaxations.contract import Relaxation
+from spdsl.report import explain
+from spdsl.solve import compare, saved, strategy, sweep
+from spdsl.solve.answer import Answer
+from spdsl.solve.options import Options, Progress
+from spdsl.solve.problem import Problem, Template
+from spdsl.solve.run import Run
+from spdsl.syntax.parser import model_too_long
+
+COMPARE_SECONDS = 20.0
+
+
+def load(path: PathLike, data: Mapping[str, Any] | None = None) -> "Model":
+    """Read a .spd file. `data` gives or overrides parameters: numbers, lists, arrays, pandas objects or paths."""
+    file = Path(path)
+    if os.path.isfile(file) and file.stat().st_size > MAX_MODEL_BYTES:
+        raise model_too_long(str(file))
+    return Model(Template.of(read_text(file), str(file), Inputs({}, file.parent)).compile(data))
+
+
+def parse(text: str, data: Mapping[str, Any] | None = None) -> "Model":
+    """Like `load`, for a model's text. Its paths are relative to the working folder."""
+    return Model(Template.of(text, "<model>", Inputs({}, Path())).compile(data))
+
+
+def solvers() -> list[str]:
+    """The names that `solver=` takes on this machine."""
+    return choice.solver_names()
+
+
+class Model:
+    """A checked model with its data. It never changes: `with_data` makes another."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    def __repr__(self) -> str:
+        return explain.as_text({self.problem.template.source.name: explain.model_lines(self.problem.model)})
+
+    def with_data(self, data: Mapping[str, Any] | None = None, /, **more: Any) -> "Model":
+        return Model(self.problem.template.compile({**(data or {}), **more}))
+
+    def solve(
+        self,
+        relax: str | None = None,
+        solver: str | None = None,
+        gap: float = 1e-4,
+        time_limit: float = 60.0,
+        seed: int = 0,
+        *,
+        accuracy: float | None = None,
+        effort: float = np.inf,
+        progress: Callable[[Progress], None] | None = None,
+    ) -> Result:
+        """Close the gap by whatever means is quickest; or with `relax`, solve that one relaxation and recover a point."""
+        options = Options(relax, solver, gap, time_limit, seed, accuracy, effort, progress=progress)
+        answer = strategy.solve(self.problem.model, self.problem.form, options)
+        if answer.solver_failed and answer.status == "unknown":
+            raise SolveError(f"no solver gave a usable answer: {'; '.join(answer.notes)}", hint="try another --solver")
+        return self._result(answer)
+
+    def _result(self, answer: Answer) -> Result:
+        return Result(**vars(answer), problem=self.problem)
+
+    def compile(self, relax: str = "auto") -> "Relaxed":
+        return Relaxed(self, relax)
+
+    def explain(self, relax: str | None = None) -> str:
+        return explain.as_text(self.explanation(relax))
+
+    def explanation(self, relax: str | None = None) -> dict[str, list[str]]:
+        """`explain`, as lines under headings."""
+        try:
+            context, relaxation = self.compile(relax or "auto").prepared
+        except ModelError:
+            if relax:
+                raise
+            return explain.sections(self.problem.model, Context(Structures(self.problem.form)), None)
+        return explain.sections(self.problem.model, context, relaxation)
+
+    def compare(
+        self,
+        relax: str | Sequence[str] | None = None,
+        solver: str | None = None,
+        time_limit: float = COMPARE_SECONDS,
+        *,
+        gap: float = 1e-4,
+        seed: int = 0,
+        jobs: int = 1,
+        scheduler: str | None = None,
+    ) -> Comparison:
+        """Solve each relaxation, or those named. Each has `time_limit` to itself."""
+        names = [name.strip() for name in relax.split(",")] if isinstance(relax, str) else list(relax or table.RECIPES)
+        rows = compare.compare(self.problem, names, Options(None, solver, gap, time_limit, seed), jobs, scheduler)
+        return Comparison([self._result(row) if isinstance(row, Answer) else row for row in rows], self.problem)
+
+    def sweep(
+        self,
+        values: Mapping[str, Iterable[Any]] | None = None,
+        /,
+        *,
+        relax: str | None = None,
+        solver: str | None = None,
+        gap: float = 1e-4,
+        time_limit: float = 60.0,
+        seed: int = 0,
+        jobs: int = 1,
+        scheduler: str | None = None,
+        progress: Callable[[int, int], None] | None = None,
+        **more: Iterable[Any],
+    ) -> Sweep:
+        """Solve at every combination of the parameters' values. `values` holds those named like an option."""
+        listed = {name: _values(name, each) for name, each in {**(values or {}), **more}.items()}
+        known = self.problem.model.parameters
+        if not listed:
+            raise ModelError("there is nothing to sweep", hint="name a parameter and its values, as in k=1..10")
+        for name in listed.keys() - known.keys():
+            raise DataError(f"the model has no parameter {name}", hint=suggestion(name, known))
+        rows = sweep.sweep(
+            self.problem, sweep.grid(listed), Options(relax, solver, gap, time_limit, seed), jobs, scheduler, progress
+        )
+        return Sweep([self._result(row) for row in rows], self.problem)
+
+    def verify(self, result: PathLike | Result) -> saved.Verification:
+        """Recheck a saved result's point and certificate, with no solver."""
+        if isinstance(result, Result):
+            return saved.verify(self.problem, json.loads(json.dumps(saved.record(result.problem, result))))
+        return saved.verify(self.problem, read_json(Path(result)))
+
+
+def _values(name: str, given: Any) -> list[Any]:
+    if isinstance(given, str | os.PathLike) or not isinstance(given, Iterable):
+        return [given]
+    sweep.require_few(len(given) if isinstance(given, range) else 0)
+    if not (listed := [each.item() if isinstance(each, np.generic) else each for each in given]):
+        raise ModelError(f"there are no values for {name}")
+    return listed
+
+
+class Relaxed:
+    """One relaxation of a model."""
+
+    def __init__(self, model: Model, relax: str) -> None:
+        self.model, self._asked = model, relax
+        self.name = table.choose(relax, Context(Structures(model.problem.form))).name
+
+    def __repr__(self) -> str:
+        return f"<the {self.name} relaxation of {self.model.problem.template.source.name}>"
+
+    @cached_property
+    def prepared(self) -> tuple[Context, Relaxation]:
+        """As `solve` would have it, with any bounds that follow from a quickly found point."""
+        problem = self.model.problem
+        with np.errstate(all="ignore"):
+            relaxation, context, _ = strategy.prepare(
+                Run(problem.model, problem.form, Options(time_limit=np.inf)), self._asked, only_lower=True
+            )
+        return context, relaxation
+
+    def explain(self) -> str:
+        return explain.as_text(explain.sections(self.model.problem.model, *self.prepared))
+
+    def conic(self) -> ConeProgram:
+        """The solver-neutral form, a minimisation: its optimum is the bound, negated if the model maximises."""
+        program, report = self.prepared[1].program, self.model.problem.form.report
+        scale = report.scale**2 if report.root else abs(report.scale)
+        return replace(program, cost=program.cost * scale, offset=program.offset * scale)
+
+    def _in_own_sense(self) -> tuple[ConeProgram, bool]:
+        program, report = self.conic(), self.model.problem.form.report
+        maximise = report.scale < 0 and not report.root
+        return replace(program, cost=-program.cost, offset=-program.offset) if maximise else program, maximise
+
+    def to_picos(self) -> Any:
+        """An ordinary PICOS problem, with the model's names and sense."""
+        return picos_backend.named_problem(*self._in_own_sense())
+
+    def export(self, path: PathLike) -> None:
+        """Write SDPA sparse (.dat-s), CBF (.cbf) or MPS (.mps)."""
+        format_for(Path(path))
+        (program, maximise), report = self._in_own_sense(), self.model.problem.form.report
+        note = (
+            f"the bound is {report.shift!r} {'+' if report.scale > 0 else '-'} sqrt(v)"
+            if report.root
+            else "the bound is v"
+        )
+        lines = format_for(Path(path), program.cones.kind).write(program, maximise, note)
+        with (
+            replacing(path, input_files(self.model.problem)) as scratch,
+            scratch.open("w", encoding="ascii", newline="") as stream,
+        ):
+            stream.writelines(f"{line}\n" for line in lines)
+
+    def solve(
+        self,
+        solver: str | None = None,
+        gap: float = 1e-4,
+        time_limit: float = 60.0,
+        seed: int = 0,
+        *,
+        accuracy: float | None = None,
+    ) -> Result:
+        return self.model.solve(
+            self.name if self._asked == "auto" else self._asked, solver, gap, time_limit, seed, accuracy=accuracy
+        )

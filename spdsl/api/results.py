@@ -1,0 +1,140 @@
+"""What solving, comparing and sweeping return."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, overload
+
+from spdsl.base.arrays import Array
+from spdsl.base.errors import suggestion
+from spdsl.base.files import PathLike, write_text
+from spdsl.report import figures, plots, results
+from spdsl.report.tables import aligned, as_csv, as_html
+from spdsl.solve import saved
+from spdsl.solve.answer import Answer
+from spdsl.solve.compare import Declined
+from spdsl.solve.problem import Problem
+
+Row = TypeVar("Row", bound="Result | Declined")
+
+
+def input_files(problem: Problem) -> list[str]:
+    return [problem.template.source.name, *problem.model.sources.values()]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Result(Answer):
+    """Every field of the JSON result is an attribute, and `result["x"]` is a variable's value."""
+
+    problem: Problem
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self.variables:
+            raise KeyError(f"no value for {name}: {suggestion(name, self.variables) or f'the status is {self.status}'}")
+        return self.variables[name]
+
+    def __repr__(self) -> str:
+        return results.result_text(self)
+
+    def _repr_html_(self) -> str:
+        tables = [as_html(results.summary(self) + [["note", note] for note in self.notes], header=False)]
+        return "".join(
+            tables
+            + [
+                as_html([[heading], *rows])
+                for heading, rows in (results.variable(self, name) for name in self.variables)
+            ]
+        )
+
+    def to_frame(self) -> Any:
+        """A row for each entry of each variable."""
+        import pandas as pd
+
+        rows = [(name, *entry) for name in self.variables for entry in results.entries(self, name)]
+        return pd.DataFrame(rows, columns=["variable", "label", "value"])
+
+    def plot(self, path: PathLike | None = None) -> Any:
+        """A Matplotlib figure of the solution, also saved if a path is given."""
+        return figures.finish(plots.solution(self), path, input_files(self.problem))
+
+    def save(self, path: PathLike) -> None:
+        """Write the result with its certificate, for `Model.verify`."""
+        write_text(
+            path, json.dumps(saved.record(self.problem, self), allow_nan=False) + "\n", input_files(self.problem)
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Rows(Sequence[Row], Generic[Row]):
+    rows: list[Row]
+    problem: Problem
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @overload
+    def __getitem__(self, at: int) -> Row: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[Row]: ...
+    def __getitem__(self, at: int | slice) -> Row | list[Row]:
+        return self.rows[at]
+
+    def to_list(self) -> list[dict[str, Any]]:
+        """The rows as strict JSON values."""
+        return [row.to_dict() for row in self.rows]
+
+
+class Comparison(_Rows[Result | Declined]):
+    """A row for each recipe: tightest first, declined ones last."""
+
+    def __repr__(self) -> str:
+        return "\n\n".join(filter(None, [aligned(results.comparison(self)), aligned(results.remarks(self))]))
+
+    def _repr_html_(self) -> str:
+        return as_html(results.comparison(self)) + as_html(results.remarks(self), header=False)
+
+    def to_frame(self) -> Any:
+        import pandas as pd
+
+        columns = [
+            "relaxation",
+            "cone",
+            "size",
+            "relaxation_bound",
+            "bound",
+            "objective",
+            "gap",
+            "status",
+            "certified",
+            "seconds",
+            "solver",
+            "declined",
+        ]
+        return pd.DataFrame([[getattr(row, name, None) for name in columns] for row in self], columns=columns)
+
+    def plot(self, path: PathLike | None = None) -> Any:
+        return figures.finish(
+            plots.comparison([row for row in self if isinstance(row, Result)]), path, input_files(self.problem)
+        )
+
+
+class Sweep(_Rows[Result]):
+    """A result for each point; its `data` holds the point."""
+
+    def __repr__(self) -> str:
+        return aligned(results.sweep_table(self))
+
+    def _repr_html_(self) -> str:
+        return as_html(results.sweep_table(self))
+
+    def to_frame(self) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(results.sweep_records(self))
+
+    def to_csv(self) -> str:
+        records = results.sweep_records(self)
+        return as_csv([list(record) for record in records[:1]] + [list(record.values()) for record in records])
+
+    def plot(self, path: PathLike | None = None) -> Any:
+        return figures.finish(plots.sweep(self), path, input_files(self.problem))

@@ -1,0 +1,1 @@
+"""The conic form to and from numerical solvers."""

@@ -1,0 +1,53 @@
+"""Run a solver where its crash or its deafness to the clock costs only its own answer."""
+
+import os
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+
+from spdsl.backends.contract import Backend, Raw, Settings
+from spdsl.base.clock import Deadline
+from spdsl.conic.program import ConeProgram
+
+START_SECONDS = 0.5
+QUICK_SECONDS = 3.0  # a solver expected to end this soon does not keep Ctrl-C waiting
+ENTRY = "import sys; sys.path[:] = sys.argv[1:]; from spdsl.backends.child import serve; serve()"
+
+
+def run(backend: Backend, program: ConeProgram, settings: Settings, deadline: Deadline) -> Raw:
+    blind = backend.blind_seconds(program)
+    if blind < min(QUICK_SECONDS, max(0.1, deadline.remaining / 4)):
+        return guarded(backend, program, settings)
+    return in_child(backend, program, settings, deadline)
+
+
+def guarded(backend: Backend, program: ConeProgram, settings: Settings) -> Raw:
+    try:
+        return backend.solve(program, settings)
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a panic in a Rust solver is not an Exception
+        return Raw("failed", message=f"{type(error).__name__}: {error}")
+
+
+def in_child(backend: Backend, program: ConeProgram, settings: Settings, deadline: Deadline) -> Raw:
+    # The solver's own limit is earlier, so that it can hand back how far it got.
+    job = pickle.dumps((backend, program, replace(settings, seconds=max(0.01, 0.8 * settings.seconds - START_SECONDS))))
+    pipe, command = subprocess.PIPE, [sys.executable, "-P", "-c", ENTRY, *sys.path]
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as child:
+        try:
+            answer, _ = child.communicate(job, timeout=min(deadline.remaining, 1e6))
+        except subprocess.TimeoutExpired:
+            return Raw("stopped", message="time limit")
+        finally:
+            child.kill()
+    if child.returncode != 0:
+        return Raw("failed", message=f"its process ended with status {child.returncode}; it may have run out of memory")
+    return pickle.loads(answer)
+
+
+def serve() -> None:
+    with os.fdopen(os.dup(1), "wb") as answer:
+        os.dup2(2, 1)  # whatever a solver prints must not mix with the answer
+        pickle.dump(guarded(*pickle.load(sys.stdin.buffer)), answer)

@@ -1,0 +1,55 @@
+"""Clarabel, an interior-point solver. Its semidefinite packing is ours."""
+
+import numpy as np
+
+from spdsl.backends.contract import Backend, Claim, Raw, Settings, factorisation_work
+from spdsl.conic.cones import triangle_size
+from spdsl.conic.program import ConeProgram
+
+CLAIMS: dict[str, Claim] = {
+    "Solved": "solved",
+    "AlmostSolved": "solved",
+    "PrimalInfeasible": "infeasible",
+    "AlmostPrimalInfeasible": "infeasible",
+    "DualInfeasible": "unbounded",
+    "AlmostDualInfeasible": "unbounded",
+}
+
+
+def solve(program: ConeProgram, settings: Settings) -> Raw:
+    import clarabel
+    from scipy.sparse import csc_array
+
+    options = clarabel.DefaultSettings()
+    options.verbose = False
+    options.time_limit = settings.seconds
+    options.tol_feas = options.tol_gap_abs = options.tol_gap_rel = settings.tolerance
+    options.tol_infeas_abs = options.tol_infeas_rel = 1e-10
+    options.presolve_enable = False
+    # Decomposition can end at a wrong optimum, and merging its cliques ignores the time limit.
+    options.chordal_decomposition_enable = not settings.careful
+    options.chordal_decomposition_merge_method = "none"
+    cones = program.cones
+    listed = [clarabel.ZeroConeT(cones.zero), clarabel.NonnegativeConeT(cones.nonneg)]
+    listed += map(clarabel.SecondOrderConeT, cones.second_order.tolist())
+    listed += map(clarabel.PSDTriangleConeT, cones.semidefinite.tolist())
+    no_quadratic = csc_array((program.size, program.size))
+    # The matrix must be CSC: Clarabel reads a square CSR matrix as its transpose.
+    found = clarabel.DefaultSolver(
+        no_quadratic, program.cost, -program.matrix, program.rows.const, listed, options
+    ).solve()
+    status = str(found.status)
+    return Raw(CLAIMS.get(status, "stopped"), np.array(found.x), np.array(found.z), status)
+
+
+def _memory(program: ConeProgram) -> float:
+    blocks = triangle_size(program.cones.semidefinite).astype(float)
+    return 53 * float(np.sum(blocks**2)) + 110.0 * program.rows.count
+
+
+def _blind_seconds(program: ConeProgram) -> float:
+    blocks = triangle_size(program.cones.semidefinite).astype(float)
+    return 5e-10 * float(np.sum(blocks**3)) + 1e-8 * factorisation_work(program) + 2e-5 * program.cones.rows
+
+
+BACKEND = Backend("clarabel", solve, _memory, _blind_seconds, tolerance=1e-3)

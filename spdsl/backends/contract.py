@@ -1,0 +1,44 @@
+"""What a backend is. It only translates: it is given a standard form, and nothing that it says is believed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from spdsl.base.arrays import Array
+from spdsl.conic.program import ConeProgram
+
+Claim = Literal["solved", "infeasible", "unbounded", "stopped", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    tolerance: float
+    seconds: float
+    careful: bool = False  # a second try: prefer safe options to quick ones
+
+
+@dataclass(frozen=True, eq=False)
+class Raw:
+    """A solver's claim. For `infeasible` the dual is a ray; for `unbounded` the point is."""
+
+    claim: Claim
+    point: Array | None = None
+    dual: Array | None = None
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Backend:
+    name: str
+    solve: Callable[[ConeProgram, Settings], Raw]
+    memory: Callable[[ConeProgram], float]  # bytes
+    blind_seconds: Callable[[ConeProgram], float]  # roughly how long it may run with no way to stop it
+    tolerance: float  # what to ask for, relative to the accuracy wanted
+
+
+def factorisation_work(program: ConeProgram) -> float:
+    """Roughly the multiplications in one sparse factorisation, not counting semidefinite blocks."""
+    by_row, by_column = program.rows.row_counts(), np.bincount(program.rows.cols)
+    return float(min(np.square(by_row, dtype=float).sum(), np.square(by_column, dtype=float).sum()))

@@ -1,0 +1,149 @@
+"""Solve a conic form: reduce it, scale it, call a backend, check the answer, and try again if it is poor."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from spdsl.backends import child, choice
+from spdsl.backends.contract import Backend, Raw, Settings
+from spdsl.base.arrays import Array, peak
+from spdsl.base.clock import NEVER, Deadline
+from spdsl.conic import duality
+from spdsl.conic.duality import NO_BOUND, Bound
+from spdsl.conic.presolve import Reduced, reduce, standardise
+from spdsl.conic.program import ConeProgram
+from spdsl.conic.scaling import Scaling, by_coefficients, by_solution, unscaled
+
+ACCURACY = 1e-6
+REACH = 10.0  # an uncertified bound holds if an optimal point is at most this many times the solver's
+INFEASIBLE_REACH = 1e6
+
+
+@dataclass(eq=False)
+class Solution:
+    """What was established about a program. Only `bound` is checked; `point` is a candidate."""
+
+    solver: str = ""
+    bound: Bound = NO_BOUND
+    certificate: duality.Certificate | None = None
+    point: Array | None = None
+    error: float = np.inf  # the point's relative violation, or its relative distance from the bound if greater
+    ray: Array | None = None  # a direction in which the program is unbounded
+    units: Array | None = None  # a typical size for each unknown
+    unit: float = 1.0  # a typical size for the objective
+    failures: list[str] = field(default_factory=list)
+
+    def settled(self, accuracy: float) -> bool:
+        return self.error <= accuracy or self.bound.value == np.inf or self.ray is not None
+
+
+def solve(
+    program: ConeProgram,
+    solver: str | None = None,
+    deadline: Deadline = NEVER,
+    accuracy: float = ACCURACY,
+    enough: float = np.inf,
+    persistent: bool = True,
+) -> Solution:
+    """Solve to a relative accuracy, or until the bound reaches `enough`. Unless `persistent`, try one backend."""
+    best = Solution(solver or "clarabel")
+    reduced = reduce(program)
+    if reduced.conflict is not None or (program.box[0] > program.box[1]).any():
+        ray = np.zeros(program.cones.rows) if reduced.conflict is None else reduced.conflict
+        _record(best, program, duality.Certificate(ray, infeasible=True))
+        if best.settled(accuracy):
+            return best
+    small = reduced.program
+    for backend in choice.candidates(small, solver)[: None if persistent else 1]:
+        scaling = by_coefficients(small)
+        for attempt in range(3):
+            if deadline.passed:
+                return best
+            settings = Settings(
+                accuracy * backend.tolerance * (0.03 if attempt else 1), deadline.remaining, attempt > 0
+            )
+            raw = _call(backend, scaling.apply(small), settings, deadline)
+            earlier = best.bound, best.error
+            _absorb(best, raw, program, reduced, scaling, accuracy)
+            if (best.bound, best.error) != earlier or best.ray is not None:
+                best.solver = backend.name
+            if best.settled(accuracy) or best.bound.value >= enough:
+                return best
+            if backend.blind_seconds(small) > child.QUICK_SECONDS and best.error < 100 * accuracy:
+                return best
+            if attempt == 0 and best.point is not None and small.size > 0:
+                scaling = by_solution(small, best.point[reduced.free], scaling)
+            else:
+                scaling = unscaled(small)
+        best.failures.append(f"{backend.name} ended with: {raw.message}")
+        if best.error < 10 * accuracy:
+            break
+    return best
+
+
+def _call(backend: Backend, program: ConeProgram, settings: Settings, deadline: Deadline) -> Raw:
+    """One solve; the answer is in the given program's own rows."""
+    standard = standardise(program)
+    given = standard.program
+    if given.rows.count == 0:  # solvers refuse rows with no unknown in them
+        const = given.rows.const
+        raw = Raw("unbounded" if program.cost.any() else "solved", -program.cost, np.zeros(len(const)))
+        if given.cones.outside(const) > 1e-9 * peak(const):
+            raw = Raw("infeasible", dual=given.cones.separating(const))
+    else:
+        raw = child.run(backend, given, settings, deadline)
+    return replace(raw, dual=None if raw.dual is None else standard.dual(raw.dual))
+
+
+def _absorb(
+    best: Solution, raw: Raw, program: ConeProgram, reduced: Reduced, scaling: Scaling, accuracy: float
+) -> None:
+    """Check a solver's answer, and keep whatever in it is better than `best`."""
+    found, dual = (part if part is not None and peak(part) < 1e100 else None for part in (raw.point, raw.dual))
+    units = reduced.point(scaling.columns)
+    scaled = scaling.apply(reduced.program)
+    if dual is not None:
+        dual = reduced.dual(dual * scaling.rows * scaling.objective)
+    if raw.claim == "unbounded":
+        if found is not None and _is_ray(scaled, found):
+            best.ray = reduced.point(found * scaling.columns) - reduced.fixed_point
+    elif raw.claim == "infeasible":
+        if dual is not None:
+            _record(best, program, duality.Certificate(dual, infeasible=True, reach=INFEASIBLE_REACH * np.abs(units)))
+    elif found is not None:
+        point, violation = reduced.point(found * scaling.columns), _violation(scaled, found)
+        value = float(program.cost @ point) + program.offset
+        if best.point is None:
+            best.unit, best.units = scaling.objective, np.abs(units)
+        magnitude = max(abs(value), 1e-3 * best.unit)
+        if dual is not None:
+            close = value - accuracy * magnitude
+            _record(best, program, duality.Certificate(dual))
+            if best.bound.value < close:
+                _record(best, program, duality.Certificate(dual, ceiling=value + 1e-3 * magnitude))
+            if best.bound.value < close and violation < 100 * accuracy:
+                reach = REACH * np.maximum(np.abs(point), np.abs(units) * min(1.0, peak(found) + 1e-3))
+                _record(best, program, duality.Certificate(dual, reach=reach), least=value - 100 * accuracy * magnitude)
+        error = max(violation, abs(value - best.bound.value) / magnitude)
+        if best.point is None or error < best.error:
+            best.point, best.error = point, error
+
+
+def _record(best: Solution, program: ConeProgram, certificate: duality.Certificate, least: float = -np.inf) -> None:
+    bound = certificate.bound(program)
+    if bound.value > max(best.bound.value, least):
+        best.bound, best.certificate = bound, certificate
+
+
+def _violation(program: ConeProgram, point: Array) -> float:
+    """How far a point lies outside the cones and bounds, relative to the rows' terms."""
+    outside = program.cones.outside(program.rows.at(point))
+    beyond = np.maximum(program.lower - point, point - program.upper).max(initial=0.0)
+    return max(outside, beyond) / max(1e-3, peak(program.rows.term_sizes(point)), peak(point))
+
+
+def _is_ray(program: ConeProgram, direction: Array) -> bool:
+    direction = direction / (peak(direction) or 1.0)
+    lower, upper = (np.where(np.isfinite(end), 0.0, end) for end in (program.lower, program.upper))
+    homogeneous = replace(program, rows=program.rows.with_const(np.zeros(len(program.rows))), lower=lower, upper=upper)
+    return _violation(homogeneous, direction) < -1e-7 * float(program.cost @ direction)

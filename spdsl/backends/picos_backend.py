@@ -1,0 +1,171 @@
+"""PICOS, and through it CVXOPT or any other solver that it finds."""
+
+import contextlib
+import io
+import math
+import warnings
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from spdsl.backends.contract import Backend, Claim, Raw, Settings
+from spdsl.base.arrays import Array
+from spdsl.conic.affine import Affine
+from spdsl.conic.cones import pack, packed_positions, triangle
+from spdsl.conic.presolve import standardise
+from spdsl.conic.program import ConeProgram
+
+CLAIMS: dict[str, Claim] = {"infeasible": "infeasible", "unbounded": "unbounded"}
+
+
+def installed() -> list[str]:
+    import picos
+
+    return list(picos.available_solvers())
+
+
+def to_problem(program: ConeProgram, variables: list[tuple[Any, Affine]]) -> tuple[Any, list[Any]]:
+    """A PICOS problem for a standard form, and its constraints in row order.
+
+    Each PICOS variable comes with the program's unknowns as functions of its own coordinates.
+    """
+    import picos
+
+    coefficients = [
+        (variable, (program.matrix @ part.sparse(np.arange(variable.dim))).tocsr()) for variable, part in variables
+    ]
+    cones, const = program.cones, program.rows.const
+
+    def rows(index: Array, shape: tuple[int, int] | None = None, weights: Array | None = None) -> Any:
+        scale = np.ones(len(index)) if weights is None else weights
+        terms = [(variable, matrix[index] * scale[:, None]) for variable, matrix in coefficients]
+        return expression(terms, const[index] * scale, shape or (len(index), 1))
+
+    problem, constraints = picos.Problem(), []
+    if cones.zero:
+        constraints.append(rows(np.arange(cones.zero)) == 0)
+    if cones.nonneg:
+        constraints.append(rows(np.arange(cones.zero, cones.linear)) >= 0)
+    for head, size in zip(cones.heads, cones.second_order, strict=True):
+        constraints.append(picos.constraints.SOCConstraint(rows(head + np.arange(1, size)), rows(np.array([head]))))
+    for side, block in cones.blocks():
+        positions = packed_positions(side).ravel()
+        constraints.append(rows(block.start + positions, (side, side), 1 / triangle(side)[2][positions]) >> 0)
+    return problem, [problem.add_constraint(constraint) for constraint in constraints]
+
+
+def objective(cost: Array, offset: float, variables: list[tuple[Any, Affine]]) -> Any:
+    from scipy.sparse import csr_array
+
+    terms = [(variable, csr_array(cost[None]) @ part.sparse(np.arange(variable.dim))) for variable, part in variables]
+    return expression(terms, np.array([offset]), (1, 1))
+
+
+def expression(terms: list[tuple[Any, Any]], const: Array, shape: tuple[int, int]) -> Any:
+    """An affine expression straight from its coefficients: PICOS's own products would make them dense."""
+    import cvxopt
+    from picos.expressions import AffineExpression
+
+    parts: dict[Any, Any] = {(): cvxopt.matrix(const)}
+    for variable, matrix in terms:
+        entries = matrix.tocoo()
+        if entries.nnz:
+            places = (cvxopt.matrix(index.astype(np.int64)) for index in (entries.row, entries.col))
+            parts[(variable,)] = cvxopt.spmatrix(cvxopt.matrix(entries.data), *places, entries.shape)
+    return AffineExpression(" + ".join([*(f"A*{variable.name}" for variable, _ in terms), "b"]), shape, parts)
+
+
+def solve(solver: str, program: ConeProgram, settings: Settings) -> Raw:
+    import picos
+
+    unknowns = picos.RealVariable("z", program.size)
+    variables = [(unknowns, Affine.of(np.arange(program.size)))]
+    problem, constraints = to_problem(program, variables)
+    problem.set_objective("min", objective(program.cost, 0.0, variables))
+    tolerances = (
+        "abs_prim_fsb_tol",
+        "rel_prim_fsb_tol",
+        "abs_dual_fsb_tol",
+        "rel_dual_fsb_tol",
+        "abs_ipm_opt_tol",
+        "rel_ipm_opt_tol",
+    )
+    options: dict[str, Any] = dict.fromkeys(tolerances, 1e-7 if settings.careful else settings.tolerance)
+    if solver == "cvxopt":
+        options["max_iterations"] = 60
+        if settings.careful:  # the only factorisation that survives dependent equations
+            options["cvxopt_kktsolver"] = "ldl"
+    elif math.isfinite(settings.seconds):
+        options["timelimit"] = math.ceil(settings.seconds)
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        found = problem.solve(solver=solver, primals=None, duals=None, apply_solution=False, **options)
+    claim = CLAIMS.get(found.problemStatus, "solved" if found.claimedStatus == "optimal" else "stopped")
+    point, duals = found.primals.get(unknowns), [found.duals.get(constraint) for constraint in constraints]
+    return Raw(
+        claim, None if point is None else np.array(point, float).ravel(), _dual(program, duals), found.problemStatus
+    )
+
+
+def _dual(program: ConeProgram, duals: list[Any]) -> Array | None:
+    import cvxopt
+
+    if any(dual is None for dual in duals):
+        return None
+    parts = [np.array(cvxopt.matrix(dual), float).ravel() for dual in duals]
+    for at, side in enumerate(program.cones.semidefinite, len(parts) - len(program.cones.semidefinite)):
+        parts[at] = pack(parts[at].reshape(side, side))
+    return np.concatenate(parts)
+
+
+def _dense_rows(program: ConeProgram) -> float:
+    return float(program.cones.round_rows.stop + np.square(program.cones.semidefinite, dtype=float).sum())
+
+
+def _memory(program: ConeProgram) -> float:
+    # PICOS tries a Cholesky factorisation and then, if that fails, LDL.
+    return 8.0 * max(
+        program.size * (program.size + _dense_rows(program)), float(program.size + program.cones.rows) ** 2
+    )
+
+
+def _blind_seconds(program: ConeProgram) -> float:
+    return 1e-9 * float(program.size) ** 2 * _dense_rows(program) + 2e-5 * program.size * len(program.cones.heads)
+
+
+def backend(solver: str) -> Backend:
+    return Backend(solver, partial(solve, solver), _memory, _blind_seconds, tolerance=1e-2)
+
+
+def named_problem(program: ConeProgram, maximise: bool) -> Any:
+    """An ordinary PICOS problem, whose variables have the program's names."""
+    import picos
+
+    variables, rest = [], np.ones(program.size, dtype=bool)
+
+    def add(variable: Any, index: Array, weights: Array | float = 1.0) -> None:
+        variables.append((variable, (Affine.of(np.arange(len(index))) * weights).scatter(index, program.size)))
+        rest[index] = False
+
+    for name, index in program.names.items():
+        if index.ndim == 2 and len(index) > 1 and np.array_equal(index, index.T):
+            i, j, weights = triangle(len(index))  # PICOS packs a symmetric matrix as we do
+            add(picos.SymmetricVariable(name, len(index)), index[i, j], 1 / weights)
+        elif index.size:
+            add(picos.RealVariable(name, index.shape if index.ndim == 2 else index.size), index.ravel(order="F"))
+    if rest.any():
+        add(picos.RealVariable("_other", int(rest.sum())), np.flatnonzero(rest))
+    fixed = program.lower == program.upper
+    pinned = Affine.stack([Affine.of(np.flatnonzero(fixed)) - program.lower[fixed], program.rows])
+    cones = replace(program.cones, zero=program.cones.zero + int(fixed.sum()))
+    program = replace(
+        program,
+        rows=pinned,
+        cones=cones,
+        lower=np.where(fixed, -np.inf, program.lower),
+        upper=np.where(fixed, np.inf, program.upper),
+    )
+    problem, _ = to_problem(standardise(program).program, variables)
+    problem.set_objective("max" if maximise else "min", objective(program.cost, program.offset, variables))
+    return problem

@@ -1,0 +1,59 @@
+"""SCS, a first-order solver. It packs a semidefinite block's lower triangle by columns."""
+
+import contextlib
+import io
+
+import numpy as np
+
+from spdsl.backends.contract import Backend, Claim, Raw, Settings, factorisation_work
+from spdsl.conic.cones import packed_positions
+from spdsl.conic.program import ConeProgram
+
+# By SCS's status numbers. Its inaccurate statuses can be far from any optimum, so they claim nothing.
+CLAIMS: dict[int, Claim] = {1: "solved", -1: "unbounded", -2: "infeasible", -4: "failed"}
+INTERRUPTED = -5
+
+
+def solve(program: ConeProgram, settings: Settings) -> Raw:
+    import scs
+
+    cones = program.cones
+    order = np.arange(cones.rows)
+    for side, block in cones.blocks():
+        order[block] = block.start + packed_positions(side)[np.triu_indices(side)]
+    data = {"A": -program.matrix[order].tocsc(), "b": program.rows.const[order], "c": program.cost}
+    data["A"].sort_indices()
+    listed = {
+        "z": int(cones.zero),
+        "l": int(cones.nonneg),
+        "q": cones.second_order.tolist(),
+        "s": cones.semidefinite.tolist(),
+    }
+    with contextlib.redirect_stdout(io.StringIO()):  # SCS prints its errors even when silenced
+        found = scs.solve(
+            data,
+            listed,
+            verbose=False,
+            eps_abs=settings.tolerance,
+            eps_rel=settings.tolerance,
+            eps_infeas=1e-10,
+            time_limit_secs=min(settings.seconds, 1e9),
+            max_iters=20_000,
+        )
+    if found["info"]["status_val"] == INTERRUPTED:
+        raise KeyboardInterrupt
+    dual = np.empty(cones.rows)
+    dual[order] = found["y"]
+    return Raw(CLAIMS.get(found["info"]["status_val"], "stopped"), found["x"], dual, found["info"]["status"])
+
+
+def _memory(program: ConeProgram) -> float:
+    return 200.0 * program.rows.count + 400.0 * (program.size + program.cones.rows)
+
+
+def _blind_seconds(program: ConeProgram) -> float:
+    one_step = 1e-9 * float(np.sum(program.cones.semidefinite.astype(float) ** 3))
+    return 1e-9 * factorisation_work(program) + 2e-6 * program.rows.count + 25 * one_step
+
+
+BACKEND = Backend("scs", solve, _memory, _blind_seconds, tolerance=1e-2)

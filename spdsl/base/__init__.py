@@ -1,0 +1,1 @@
+"""What every stage shares: errors, limits, the clock and files."""

@@ -1,0 +1,51 @@
+"""Array types and the few index helpers that several stages need."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Matrix = Any  # a NumPy array or a SciPy sparse array
+Labels = tuple[str, ...] | None
+
+EPS = float(np.finfo(float).eps)
+NO_INDEX: Array = np.zeros(0, dtype=np.intp)
+
+
+def dense(matrix: Matrix) -> Array:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def runs(starts: Array, counts: Array) -> Array:
+    """The ranges `start .. start + count - 1`, end to end."""
+    ends = np.cumsum(counts)
+    return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - ends + counts, counts)
+
+
+def group_sums(groups: Array, values: Array, count: int) -> Array:
+    return np.bincount(groups, values, count).astype(float, copy=False)
+
+
+def group_maxima(groups: Array, values: Array, count: int, empty: float = -np.inf) -> Array:
+    maxima = np.full(count, empty)
+    np.maximum.at(maxima, groups, values)
+    return maxima
+
+
+def largest(values: Array, count: int) -> Array:
+    """Positions of the `count` largest values, in rising order of position."""
+    if count >= len(values):
+        return np.arange(len(values))
+    return np.sort(np.argpartition(-values, count - 1)[:count]) if count > 0 else NO_INDEX
+
+
+def peak(values: Array) -> float:
+    """The largest magnitude; 0 for an empty array."""
+    return float(max(values.max(initial=0.0), -values.min(initial=0.0)))
+
+
+def with_fixed_sign(vector: Array) -> Array:
+    """The vector or its negation, whichever has its first largest entry positive."""
+    leading = np.argmax(np.abs(vector) >= (1 - 1e-9) * peak(vector))
+    return -vector + 0.0 if vector[leading] < 0 else vector

@@ -1,0 +1,73 @@
+"""Reading text, writing whole files or nothing, and finding bundled files."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from charset_normalizer import from_bytes
+
+from spdsl.base.errors import DataError
+
+PathLike = str | os.PathLike[str]
+
+
+def read_text(path: Path) -> str:
+    """The file's text (UTF-8, UTF-16 or Windows-1252), with every line end as a line feed."""
+    try:
+        match = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10.0).best()
+    except (OSError, ValueError) as error:
+        raise DataError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    if match is None:
+        raise DataError(f"{path} is not a text file", hint="save it as UTF-8")
+    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not JSON: {error}") from None
+
+
+def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
+    """Refuse, before any work is done, a path that cannot be written or that holds an input."""
+    target = Path(path)
+    if target.is_dir():
+        raise DataError(f"cannot write {target}: it is a folder")
+    if not target.parent.is_dir():
+        raise DataError(f"cannot write {target}: there is no folder {target.parent}")
+    if target.exists() and any(Path(source).exists() and target.samefile(source) for source in inputs):
+        raise DataError(f"{target} is an input, and would be overwritten", hint="choose another output name")
+    return target
+
+
+@contextmanager
+def replacing(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
+    """A scratch path that takes the place of `path` once it is wholly written."""
+    target = check_output(path, inputs)
+    if target.exists() and not target.is_file():  # a pipe or a device must not be replaced by a file
+        yield target
+        return
+    target = target.resolve()
+    scratch = target.with_name(f".{os.getpid()}.{target.name}")
+    try:
+        yield scratch
+        scratch.replace(target)
+    except OSError as error:
+        raise DataError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str, inputs: Iterable[PathLike] = ()) -> None:
+    with replacing(path, inputs) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def resource_dir(name: str) -> Path:
+    """Wheels carry grammars/ and problems/ inside the package; a checkout has them beside it."""
+    package = Path(__file__).resolve().parents[1]
+    return package / name if (package / name).is_dir() else package.parent / name

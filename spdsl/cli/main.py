@@ -1,0 +1,67 @@
+"""The entry point: the table of commands, and the one place where faults become exit statuses."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import Literal
+
+from cyclopts import App, CycloptsError, Parameter
+
+import spdsl
+from spdsl.base.errors import SolveError, SpdslError, printable
+from spdsl.cli import bundled, models
+from spdsl.cli.arguments import warn
+
+COMMANDS = (
+    *(models.solve, models.compare, models.sweep, models.check, models.explain, models.export, models.verify),
+    *(bundled.examples, bundled.solvers),
+)
+
+
+def application() -> App:
+    app = App(
+        name="spdsl",
+        help="Write a problem with card(x); get a sparse point, a proven bound, and the gap.",
+        version=spdsl.__version__,
+        default_parameter=Parameter(negative=()),
+        help_format="plaintext",
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for order, command in enumerate(COMMANDS):
+        app.command(command, sort_key=order)
+
+    @app.command(sort_key=len(COMMANDS))
+    def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+        """Print a shell's completion script."""
+        print(app.generate_completion(shell=shell))
+
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a label must not fail on a narrow console
+    try:
+        status = application()(arguments, exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+        return status or 0
+    except CycloptsError as error:
+        warn(f"error: {printable(' '.join(str(error).split()))}\nhint: see spdsl --help")
+    except SpdslError as error:
+        warn(error)
+        return 1 if isinstance(error, SolveError) else 2
+    except MemoryError:
+        warn("error: there was not enough memory\nhint: try a cheaper relaxation, or less data")
+        return 1
+    except KeyboardInterrupt:
+        warn("interrupted")
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python reports it again at exit
+        return 0
+    except OSError as error:
+        warn(f"error: {error}")
+    return 2

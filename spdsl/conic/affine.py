@@ -1,0 +1,273 @@
+"""Vectors of affine functions of the unknowns."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from spdsl.base.arrays import NO_INDEX, Array, Matrix, group_sums, runs
+from spdsl.base.limits import require_memory
+
+SMALL = 4096  # entries; below this, NumPy beats SciPy's sparse types
+BYTES_PER_ENTRY = 100  # a coefficient, with the copies that lowering makes
+
+
+class Affine:
+    """Row i is `const[i]` plus `vals[k] * z[cols[k]]` over all k with `rows[k] == i`.
+
+    A pair (row, column) may repeat. There is no column count, so unknowns can be added at any time.
+    """
+
+    __array_ufunc__ = None  # makes `array * affine` call __rmul__
+
+    def __init__(self, rows: Array, cols: Array, vals: Array, const: Array) -> None:
+        self.rows, self.cols, self.vals, self.const = rows, cols, vals, const
+
+    @staticmethod
+    def of(variables: Array | Sequence[int]) -> "Affine":
+        cols = np.asarray(variables, dtype=np.intp).ravel()
+        return Affine(np.arange(len(cols)), cols, np.ones(len(cols)), np.zeros(len(cols)))
+
+    @staticmethod
+    def constant(values: Array | Sequence[float] | float) -> "Affine":
+        return Affine(NO_INDEX, NO_INDEX, np.zeros(0), np.asarray(values, dtype=float).ravel())
+
+    @staticmethod
+    def from_matrix(matrix: Matrix, variables: Array, const: Array | None = None) -> "Affine":
+        """`matrix @ z[variables] + const`, for distinct variables."""
+        const = np.zeros(matrix.shape[0]) if const is None else const
+        if isinstance(matrix, np.ndarray):
+            sample = matrix[:: max(1, len(matrix) // 16)]
+            if 4 * np.count_nonzero(sample) > sample.size:
+                return DenseAffine(matrix, variables, const)
+            rows, columns = np.nonzero(matrix)
+            return Affine(rows, variables[columns], matrix[rows, columns], const)
+        entries = matrix.tocoo()
+        return Affine(entries.row.astype(np.intp), variables[entries.col], entries.data, const)
+
+    @staticmethod
+    def stack(parts: Sequence["Affine"]) -> "Affine":
+        parts = [part for part in parts if len(part)]
+        if len(parts) < 2:
+            return parts[0] if parts else Affine.constant([])
+        starts = np.cumsum([0] + [len(part) for part in parts])
+        rows = [part.rows + start for part, start in zip(parts, starts, strict=False)]
+        return _joined(parts, rows, np.concatenate([part.const for part in parts]))
+
+    @staticmethod
+    def total(parts: Sequence["Affine"]) -> "Affine":
+        """The sum of vectors of one length."""
+        const = sum((part.const for part in parts[1:]), parts[0].const)
+        varying = [part for part in parts if part.count] or parts[:1]
+        if len(varying) == 1:
+            return varying[0].with_const(const)
+        return _joined(varying, [part.rows for part in varying], const)
+
+    @property
+    def count(self) -> int:
+        """How many coefficients are stored."""
+        return len(self.vals)
+
+    def __len__(self) -> int:
+        return len(self.const)
+
+    def with_const(self, const: Array) -> "Affine":
+        return Affine(self.rows, self.cols, self.vals, const)
+
+    def __add__(self, other: "Affine | Array | float") -> "Affine":
+        return Affine.total([self, other]) if isinstance(other, Affine) else self.with_const(self.const + other)
+
+    def __sub__(self, other: "Affine | Array | float") -> "Affine":
+        return self + -other
+
+    def __rsub__(self, other: Array | float) -> "Affine":
+        return -self + other
+
+    def __neg__(self) -> "Affine":
+        return self * -1.0
+
+    def __mul__(self, factor: Array | float) -> "Affine":
+        """Scale by one number, or by one for each row."""
+        each = factor[self.rows] if isinstance(factor, np.ndarray) else factor
+        return Affine(self.rows, self.cols, self.vals * each, self.const * factor)
+
+    __rmul__ = __mul__
+    __radd__ = __add__
+
+    def __getitem__(self, wanted: Array | Sequence[int]) -> "Affine":
+        """The given rows, which may repeat."""
+        wanted = np.asarray(wanted, dtype=np.intp).ravel()
+        if len(wanted) == len(self) and np.array_equal(wanted, np.arange(len(self))):
+            return self
+        return self._take(wanted)
+
+    def _take(self, wanted: Array) -> "Affine":
+        order, starts, counts = self._by_row
+        counts = counts[wanted]
+        require_memory(BYTES_PER_ENTRY * float(counts.sum()), "this expression")
+        entries = order[runs(starts[wanted], counts)]
+        rows = np.repeat(np.arange(len(wanted)), counts)
+        return Affine(rows, self.cols[entries], self.vals[entries], self.const[wanted])
+
+    @cached_property
+    def _by_row(self) -> tuple[Array, Array, Array]:
+        counts = self.row_counts()
+        return np.argsort(self.rows, kind="stable"), np.cumsum(counts) - counts, counts
+
+    def row_counts(self) -> Array:
+        return np.bincount(self.rows, minlength=len(self))
+
+    def scatter(self, target: Array, size: int) -> "Affine":
+        """Add row i into row `target[i]` of a new vector."""
+        return Affine(target[self.rows], self.cols, self.vals, group_sums(target, self.const, size))
+
+    def sum(self) -> "Affine":
+        return self.scatter(np.zeros(len(self), dtype=np.intp), 1)
+
+    def then(self, outer: "Affine") -> "Affine":
+        """`outer` applied to this vector: its columns name these rows."""
+        if isinstance(outer, DenseAffine):
+            picked = self[outer.columns]
+            if (plain := picked.as_variables()) is not None and len(picked.variables) == len(plain):
+                return DenseAffine(outer.block, plain, outer.const)
+            require_memory(8.0 * len(outer) * len(picked.variables), "this product")
+            return DenseAffine(outer.block @ picked.matrix(picked.variables), picked.variables, outer.at(self.const))
+        expanded = float(self._by_row[2][outer.cols].sum())
+        if expanded <= 2 * (self.count + outer.count) + SMALL:
+            return (self[outer.cols] * outer.vals).scatter(outer.rows, len(outer)) + outer.const
+        require_memory(BYTES_PER_ENTRY * min(expanded, len(outer) * len(self.variables)), "this product")
+        product = outer.sparse(np.arange(len(self))) @ self.sparse(self.variables)
+        return Affine.from_matrix(product, self.variables, outer.at(self.const))
+
+    def merged(self) -> "Affine":
+        """The same functions with each coefficient stored once, in order, and no stored zeros."""
+        rows, cols, vals = self.rows, self.cols, self.vals
+        key = rows * (cols.max(initial=0) + 1) + cols
+        if not (key[1:] > key[:-1]).all():
+            order = np.argsort(key, kind="stable")
+            firsts = np.flatnonzero(np.diff(key[order], prepend=-1))
+            rows, cols, vals = rows[order[firsts]], cols[order[firsts]], np.add.reduceat(vals[order], firsts)
+        if not (kept := vals != 0).all():
+            rows, cols, vals = rows[kept], cols[kept], vals[kept]
+        return Affine(rows, cols, vals, self.const)
+
+    @cached_property
+    def variables(self) -> Array:
+        """The unknowns that appear, in rising order."""
+        return np.flatnonzero(np.bincount(self.cols)) if self.count > SMALL else np.unique(self.cols)
+
+    def as_variables(self) -> Array | None:
+        """The unknown that each row is, if every row is just that."""
+        plain = self.count == len(self) and not self.const.any() and (self.vals == 1).all()
+        return self.cols if plain and np.array_equal(self.rows, np.arange(len(self))) else None
+
+    def within(self, allowed: Array) -> Array:
+        """Which rows use only unknowns that the mask allows."""
+        return np.bincount(self.rows[~allowed[self.cols]], minlength=len(self)) == 0
+
+    def without(self, dropped: Array) -> "Affine":
+        """The functions with the masked unknowns left out."""
+        kept = ~dropped[self.cols]
+        return Affine(self.rows[kept], self.cols[kept], self.vals[kept], self.const)
+
+    def same_as(self, other: "Affine") -> bool:
+        if self is other or not np.array_equal(self.const, other.const):
+            return self is other
+        if isinstance(self, DenseAffine) and isinstance(other, DenseAffine):
+            same_block = self.block is other.block or np.array_equal(self.block, other.block)
+            return same_block and np.array_equal(self.columns, other.columns)
+        a, b = self.merged(), other.merged()
+        return all(map(np.array_equal, (a.rows, a.cols, a.vals), (b.rows, b.cols, b.vals)))
+
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.vals).all() and np.isfinite(self.const).all())
+
+    def at(self, point: Array) -> Array:
+        return group_sums(self.rows, self.vals * point[self.cols], len(self)) + self.const
+
+    def term_sizes(self, point: Array) -> Array:
+        return group_sums(self.rows, np.abs(self.vals * point[self.cols]), len(self)) + np.abs(self.const)
+
+    def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """Each row's least and greatest value over a box."""
+        own = self.merged()
+        ends = own.vals * lower[own.cols], own.vals * upper[own.cols]
+        low, high = (group_sums(own.rows, pick(*ends), len(self)) + self.const for pick in (np.minimum, np.maximum))
+        return low, high
+
+    def dense(self, variables: Array) -> Array:
+        """The coefficients as an array with a column for each of the sorted `variables`, which cover all in use."""
+        require_memory(8.0 * len(self) * len(variables), "this matrix")
+        flat = self.rows * len(variables) + np.searchsorted(variables, self.cols)
+        return group_sums(flat, self.vals, len(self) * len(variables)).reshape(len(self), len(variables))
+
+    def sparse(self, variables: Array) -> Matrix:
+        from scipy.sparse import csr_array
+
+        places = self.rows, np.searchsorted(variables, self.cols)
+        return csr_array((self.vals, places), shape=(len(self), len(variables)))
+
+    def matrix(self, variables: Array) -> Matrix:
+        """The coefficients, dense or sparse as suits them."""
+        entries = len(self) * len(variables)
+        return self.dense(variables) if entries <= max(SMALL, 4 * self.count) else self.sparse(variables)
+
+
+class DenseAffine(Affine):
+    """`block @ z[columns] + const`: a data matrix stays as it is until someone needs its entries one by one."""
+
+    def __init__(self, block: Array, columns: Array, const: Array) -> None:
+        self.block, self.columns, self.const = block, columns, const
+
+    def __getattr__(self, name: str) -> Array:
+        if name not in ("rows", "cols", "vals"):
+            raise AttributeError(name)
+        require_memory(BYTES_PER_ENTRY * float(self.block.size), "this matrix")
+        self.rows, positions = np.nonzero(self.block)
+        self.cols, self.vals = self.columns[positions], self.block[self.rows, positions]
+        return getattr(self, name)
+
+    @property
+    def count(self) -> int:
+        return self.block.size
+
+    @cached_property
+    def variables(self) -> Array:
+        return np.sort(self.columns)
+
+    def with_const(self, const: Array) -> Affine:
+        return DenseAffine(self.block, self.columns, const)
+
+    def __mul__(self, factor: Array | float) -> Affine:
+        return DenseAffine(self.block * np.reshape(factor, (-1, 1)), self.columns, self.const * factor)
+
+    __rmul__ = __mul__
+
+    def _take(self, wanted: Array) -> Affine:
+        require_memory(8.0 * len(wanted) * len(self.columns), "this expression")
+        return DenseAffine(self.block[wanted], self.columns, self.const[wanted])
+
+    def row_counts(self) -> Array:
+        return np.count_nonzero(self.block, axis=1)
+
+    def as_variables(self) -> Array | None:
+        return self.merged().as_variables() if np.count_nonzero(self.block[:1]) == 1 else None
+
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.block).all() and np.isfinite(self.const).all())
+
+    def at(self, point: Array) -> Array:
+        return self.block @ point[self.columns] + self.const
+
+    def dense(self, variables: Array) -> Array:
+        if np.array_equal(variables, self.columns):
+            return self.block
+        require_memory(8.0 * len(self) * len(variables), "this matrix")
+        result = np.zeros((len(self), len(variables)))
+        result[:, np.searchsorted(variables, self.columns)] = self.block
+        return result
+
+
+def _joined(parts: Sequence[Affine], rows: list[Array], const: Array) -> Affine:
+    cols, vals = np.concatenate([part.cols for part in parts]), np.concatenate([part.vals for part in parts])
+    return Affine(np.concatenate(rows), cols, vals, const)

@@ -1,0 +1,173 @@
+"""A conic form as a file for other solvers: SDPA sparse, CBF, or MPS."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from spdsl.base.arrays import Array
+from spdsl.base.errors import ModelError
+from spdsl.conic.affine import Affine
+from spdsl.conic.cones import CONE_ORDER, triangle
+from spdsl.conic.presolve import reduce, standardise
+from spdsl.conic.program import ConeProgram
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    name: str
+    widest_cone: str
+    write: Callable[[ConeProgram, bool, str], Iterable[str]]
+
+
+def format_for(path: Path, cone: str | None = None) -> Format:
+    if (found := FORMATS.get(path.suffix.lower())) is None:
+        raise ModelError(f"cannot tell the format of {path.name}", hint=f"end the name in one of {', '.join(FORMATS)}")
+    if cone and CONE_ORDER.index(cone) > CONE_ORDER.index(found.widest_cone):
+        hint = "write .cbf or .dat-s, which can; or ask for --relax lp"
+        raise ModelError(
+            f"{found.name} cannot hold the cones of this relaxation, which is an {cone.upper()}", hint=hint
+        )
+    return found
+
+
+def _lines(*columns: Array | int) -> Iterable[str]:
+    return (
+        " ".join(map(repr, row)) for row in zip(*(part.tolist() for part in np.broadcast_arrays(*columns)), strict=True)
+    )
+
+
+def _lean(program: ConeProgram) -> ConeProgram:
+    """The standard form without fixed or unused unknowns, which some readers refuse."""
+    unused = (
+        (np.bincount(program.rows.cols, minlength=program.size) == 0)
+        & (program.cost == 0)
+        & (program.lower <= program.upper)
+    )
+    held = np.clip(0.0, program.lower, program.upper)
+    reduced = reduce(
+        replace(program, lower=np.where(unused, held, program.lower), upper=np.where(unused, held, program.upper))
+    )
+    return standardise(
+        program if reduced.conflict is not None or reduced.program.size == 0 else reduced.program
+    ).program
+
+
+def _entries(rows: Affine) -> tuple[Array, Array, Array]:
+    """Each nonzero's row, column and value; the constant is column -1."""
+    rows, constant = rows.merged(), np.flatnonzero(rows.const)
+    return (
+        np.append(rows.rows, constant),
+        np.append(rows.cols, np.full(len(constant), -1)),
+        np.append(rows.vals, rows.const[constant]),
+    )
+
+
+def _sdpa(program: ConeProgram, maximise: bool, note: str) -> Iterable[str]:
+    """SDPA minimises `c'x` with `sum x_i F_i - F_0` semidefinite. It has no equations, constant or other cones."""
+    program = _lean(program)
+    cones, rows, cost = program.cones, program.rows, program.cost * (-1 if maximise else 1)
+    linear = [rows[np.arange(cones.linear)], -rows[np.arange(cones.zero)]]
+    if offset := program.offset * (-1 if maximise else 1):  # one more unknown, which the optimum holds at 1
+        cost = np.append(cost, offset)
+        linear.append((Affine.of([program.size]) - 1.0) * float(np.sign(offset)))
+    diagonal = Affine.stack(linear)
+    blocks = [(-len(diagonal), diagonal, np.arange(len(diagonal)), np.arange(len(diagonal)))] if len(diagonal) else []
+    for head, size in zip(cones.heads.tolist(), cones.second_order.tolist(), strict=True):  # as an arrow matrix
+        each = np.arange(size)
+        blocks.append(
+            (size, rows[head + np.append(0 * each, each[1:])], np.append(each, 0 * each[1:]), np.append(each, each[1:]))
+        )
+    for side, block in cones.blocks():
+        i, j, weights = triangle(side)
+        blocks.append((side, rows[np.arange(block.start, block.stop)] * (1 / weights), i, j))
+    yield f"* spdsl: with v the {'negated ' * maximise}optimum of this file, {note}"
+    yield from (
+        str(len(cost)),
+        str(len(blocks)),
+        " ".join(str(block[0]) for block in blocks),
+        " ".join(map(repr, (cost + 0.0).tolist())),
+    )
+    for number, (_, entries, i, j) in enumerate(blocks, 1):
+        at, columns, values = _entries(entries)
+        yield from _lines(columns + 1, number, i[at] + 1, j[at] + 1, np.where(columns < 0, -values, values))
+
+
+def _cbf(program: ConeProgram, maximise: bool, note: str) -> Iterable[str]:
+    program = _lean(program)
+    cones, scalar = program.cones, program.cones.round_rows.stop
+
+    def section(keyword: str, lines: Iterable[str], first: str = "") -> list[str]:
+        return [keyword, f"{first}{len(listed)}", *listed, ""] if (listed := list(lines)) else []
+
+    yield from (
+        f"# spdsl: with v the optimum of this file, {note}",
+        "VER",
+        "1",
+        "",
+        "OBJSENSE",
+        "MAX" if maximise else "MIN",
+        "",
+    )
+    yield from section("VAR", [f"F {program.size}"], f"{program.size} ")
+    yield from section("PSDCON", map(str, cones.semidefinite.tolist()))
+    listed = [("L=", cones.zero), ("L+", cones.nonneg), *(("Q", size) for size in cones.second_order.tolist())]
+    yield from section("CON", (f"{kind} {size}" for kind, size in listed if size), f"{scalar} ")
+    yield from section("OBJACOORD", _lines(np.flatnonzero(program.cost), program.cost[program.cost != 0]))
+    yield from ("OBJBCOORD", repr(float(program.offset)), "") if program.offset else ()
+    at, columns, values = _entries(program.rows[np.arange(scalar)])
+    yield from section("ACOORD", _lines(at[columns >= 0], columns[columns >= 0], values[columns >= 0]))
+    yield from section("BCOORD", _lines(at[columns < 0], values[columns < 0]))
+    varying, constant = [], []  # type: list[str], list[str]
+    for number, (side, block) in enumerate(cones.blocks()):
+        i, j, weights = triangle(side)
+        at, columns, values = _entries(program.rows[np.arange(block.start, block.stop)] * (1 / weights))
+        own = columns >= 0
+        varying += _lines(number, columns[own], j[at[own]], i[at[own]], values[own])
+        constant += _lines(number, j[at[~own]], i[at[~own]], values[~own])
+    yield from section("HCOORD", varying) + section("DCOORD", constant)
+
+
+def _mps(program: ConeProgram, maximise: bool, note: str) -> Iterable[str]:
+    """Free-format MPS. The objective row's right-hand side is the negated constant."""
+    names = [f"z{at + 1}" for at in range(program.size)]
+    for name, index in program.names.items():
+        for place, at in np.ndenumerate(index):
+            names[at] = f"{name}[{','.join(str(each + 1) for each in place) or 1}]" if name.isascii() else names[at]
+    matrix, const = program.matrix, program.rows.const.tolist()
+    yield from (
+        f"* spdsl: with v the optimum of this file, {note}",
+        "NAME spdsl",
+        "OBJSENSE",
+        "    MAX" if maximise else "    MIN",
+        "ROWS",
+        " N  objective",
+    )
+    yield from (f" {'E' if row < program.cones.zero else 'G'}  r{row + 1}" for row in range(len(const)))
+    yield "COLUMNS"
+    for at, name in enumerate(names):
+        own = slice(matrix.indptr[at], matrix.indptr[at + 1])
+        yield f"    {name} objective {float(program.cost[at]) + 0.0!r}"
+        yield from (
+            f"    {name} r{row + 1} {value!r}"
+            for row, value in zip(matrix.indices[own].tolist(), matrix.data[own].tolist(), strict=True)
+        )
+    yield from ("RHS", f"    rhs objective {-float(program.offset) + 0.0!r}")
+    yield from (f"    rhs r{row + 1} {-value!r}" for row, value in enumerate(const) if value)
+    yield "BOUNDS"
+    for name, lower, upper in zip(names, program.lower.tolist(), program.upper.tolist(), strict=True):
+        yield (
+            f" LO bound {name} {lower!r}"
+            if np.isfinite(lower)
+            else f" {'MI' if np.isfinite(upper) else 'FR'} bound {name}"
+        )
+        yield from [f" UP bound {name} {upper!r}"] if np.isfinite(upper) else []
+    yield "ENDATA"
+
+
+FORMATS = {
+    ".dat-s": Format("SDPA", "sdp", _sdpa),
+    ".cbf": Format("CBF", "sdp", _cbf),
+    ".mps": Format("MPS", "lp", _mps),
+}

@@ -1,0 +1,176 @@
+"""Rows of cells to a table: titles, the header, row labels and the numbers."""
+
+import re
+
+import numpy as np
+
+from spdsl.base.arrays import Array
+from spdsl.base.errors import DataError
+from spdsl.data.cells import Fits, Rows, numbers
+from spdsl.data.table import MISSING, Table
+
+PLAIN_WAVELENGTHS = 10
+SETTLE = "write `header` or `noheader` after the path (on the command line, --header or --no-header)"
+
+
+def tabulate(rows: Rows, mark: str, name: str, header: bool | None, fits: Fits) -> Table:
+    rows = _without_notes(rows, mark)
+    if not rows:
+        raise DataError(f"{name} is empty")
+    grid, margin = _rectangle(rows, mark, name)
+    lines = np.array([line for line, _ in rows])
+    values = np.array([numbers(row, mark) for row in grid])
+    text = np.zeros(values.shape, dtype=bool)
+    for row, column in zip(*np.nonzero(np.isnan(values)), strict=True):
+        text[row, column] = grid[row][column].strip().lower() not in MISSING
+
+    below = slice(1 if len(grid) > 1 else 0, None)
+    named_rows = values.shape[1] > 1 and bool(text[below, 0].sum() > np.isfinite(values[below, 0]).sum())
+    corner = len(grid) > 1 and values.shape[1] > 1 and grid[0][0].strip() == ""
+    if header is None:
+        start = int(named_rows)
+        header = _is_header(values[:, start:], text[:, start:], corner, fits, f"{name}, row {lines[0]}")
+    top, left = int(header), int(named_rows or (header and corner))
+    if len(grid) == top:
+        raise DataError(f"{name} has a header but no numbers")
+    table = Table(
+        name,
+        np.ascontiguousarray(values[top:, left:]),
+        columns=tuple(cell.strip() for cell in grid[0][left:]) if header else None,
+        rows=tuple(row[0].strip() for row in grid[top:]) if left else None,
+        row_title=grid[0][0].strip() if header and left else None,
+        words={
+            int(at): np.array([row[at + left].strip() for row in grid[top:]])
+            for at in np.flatnonzero(text[top:, left:].any(axis=0))
+        },
+        lines=lines[top:],
+        places=np.arange(left, values.shape[1]) + margin + 1,
+    )
+    _refuse_totals(table)
+    return table
+
+
+def _count(row: list[str], mark: str) -> tuple[int, int]:
+    """How many cells hold text, and how many hold numbers."""
+    is_number = ~np.isnan(numbers(row, mark))
+    return sum(row[at].strip().lower() not in MISSING for at in np.flatnonzero(~is_number)), int(is_number.sum())
+
+
+def _extent(row: list[str]) -> int:
+    return next(at + 1 for at in reversed(range(len(row))) if row[at].strip())
+
+
+def _without_notes(rows: Rows, mark: str) -> Rows:
+    """Drop titles above the table, and notes that stand apart below it."""
+    if not rows:
+        return rows
+    typical = max((_count(row, mark) for _, row in rows[len(rows) // 2 :][:20]), key=lambda count: count[1])
+    width, end = sum(typical), len(rows)
+    while end > 1 and width > 1 and _count(rows[end - 1][1], mark) == (1, 0):
+        end -= 1
+    if end < len(rows) and rows[end][0] > rows[end - 1][0] + 1:
+        rows = rows[:end]
+    start = 0
+    while start < len(rows) - 1:
+        row = rows[start][1]
+        row[0] = re.sub(r"^#\s+", "", row[0])
+        if row[0] == "#" and _extent(row) > width:
+            del row[0]
+        words, figures = _count(row, mark)
+        next_words, next_figures = _count(rows[start + 1][1], mark)
+        header_follows = next_words > 0 and next_figures == 0 and start + 2 < len(rows)
+        sparse = words + figures <= typical[1] / 2 and (figures == 0 or header_follows or len(row) < width)
+        misfit = figures < words and (
+            words + figures > max(width, len(rows[-1][1])) or words + figures < typical[1] - 1
+        )
+        if not (words and (sparse or misfit or (header_follows and (words + figures != width or width == 1)))):
+            break
+        start += 1
+    return rows[start:]
+
+
+def _rectangle(rows: Rows, mark: str, name: str) -> tuple[list[list[str]], int]:
+    """Rows of one length, without empty margins; and the left margin's width."""
+    grid = [row for _, row in rows]
+    width = max(map(_extent, grid))
+    if len(grid) > 1 and len(grid[0]) == len(grid[1]) - 1 and _names_rows([row[0] for row in grid[1:]], mark):
+        grid[0] = ["", *grid[0]]  # R writes no cell above the row names
+    for (line, _), row in zip(rows, grid, strict=True):
+        if len(row) < width:
+            longest = next(line for line, row in rows if _extent(row) == width)
+            raise DataError(f"{name}, row {line} has {len(row)} cells, but row {longest} has {width}")
+    margin = next(at for at in range(width) if any(row[at].strip() for row in grid))
+    return [row[margin:width] for row in grid], margin
+
+
+def _names_rows(cells: list[str], mark: str) -> bool:
+    values = numbers(cells, mark)
+    return bool(np.isnan(values).all() or (len(values) > 2 and np.array_equal(values, np.arange(len(values)) + 1)))
+
+
+def _is_header(values: Array, text: Array, corner: bool, fits: Fits, place: str) -> bool:
+    rows, columns = values.shape
+    if rows == 1:
+        return bool(text[0].all())
+    first, body = values[0], values[1:]
+    numeric = np.isfinite(first)
+    worded = text[0] & np.isfinite(body).any(axis=0)
+    if worded.sum() >= max(1, numeric.sum()):
+        return True
+    ordered, apart = _in_strict_order(first[numeric]), _stands_apart(first[numeric], body[:, numeric])
+    if worded.any():
+        if (ordered and numeric.sum() >= PLAIN_WAVELENGTHS) or apart or (ordered and _evenly_spaced(first[numeric])):
+            return True
+        raise DataError(f"{place} mixes text and numbers: it could be a header, or data with a bad cell", hint=SETTLE)
+    if corner:
+        return not np.isnan(first[0]) or (ordered and not _may_be_gap(values, fits))
+    if fits(rows - 1, columns) != fits(rows, columns):
+        return fits(rows - 1, columns)
+    if not ordered or columns < 3:
+        return False
+    if not apart and any(_in_strict_order(row) for row in body[:, numeric]):
+        return False
+    even = _evenly_spaced(first[numeric])
+    if numeric.sum() >= PLAIN_WAVELENGTHS and (apart or even):
+        return True
+    counts = even and np.all(first == first.round()) and np.all(np.mean(body != body.round(), axis=0) > 0.5)
+    if numeric.sum() >= PLAIN_WAVELENGTHS or ((apart or counts) and rows > 2):
+        raise DataError(f"{place} is numbers in strict order: it could be a header, or a sample", hint=SETTLE)
+    return False
+
+
+def _may_be_gap(values: Array, fits: Fits) -> bool:
+    """Whether an empty first cell above numbers is a missing value, not the corner of a labelled table."""
+    rows, columns = values.shape
+    if fits(rows, columns) != fits(rows - 1, columns - 1):
+        return fits(rows, columns)
+    return not (_in_strict_order(values[1:, 0]) or _stands_apart(values[0, 1:], values[1:, 1:]))
+
+
+def _in_strict_order(row: Array) -> bool:
+    steps = np.diff(row)
+    return bool((steps > 0).all() or (steps < 0).all())
+
+
+def _evenly_spaced(row: Array) -> bool:
+    steps = np.diff(row)
+    return len(steps) > 1 and bool(np.mean(np.abs(steps / np.median(steps) - 1) < 0.1) > 0.9)
+
+
+def _stands_apart(row: Array, body: Array) -> bool:
+    """Whether most of the row lies far outside its columns' ranges."""
+    low, high = np.fmin.reduce(body, axis=0), np.fmax.reduce(body, axis=0)
+    with np.errstate(all="ignore"):
+        reach = 3 * np.maximum(high - low, np.maximum(np.abs(low), np.abs(high)) / len(body))
+        return len(row) > 0 and bool(np.mean((row < low - reach) | (row > high + reach)) > 0.8)
+
+
+def _refuse_totals(table: Table) -> None:
+    if (
+        table.rows
+        and len(table.rows) > 2
+        and re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", table.rows[-1].lower())
+    ):
+        body, last = table.values[:-1], table.values[-1]
+        if any(np.isclose(last, summary, rtol=1e-2).mean() > 0.5 for summary in (body.sum(axis=0), body.mean(axis=0))):
+            raise DataError(f'the last row of {table.name}, "{table.rows[-1]}", sums up the others', hint="delete it")

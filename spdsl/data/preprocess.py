@@ -1,0 +1,29 @@
+"""Centring, scaling and SNV. Rows are samples, and variances divide by count - 1."""
+
+import numpy as np
+
+from spdsl.base.arrays import EPS, Array
+
+
+def center(samples: Array, axis: int = -2) -> Array:
+    # Subtracting the first sample beforehand leaves a constant column exactly zero.
+    shifted = samples - samples.take([0], axis=axis)
+    shifted -= shifted.mean(axis=axis, keepdims=True)
+    return shifted
+
+
+def usable_scale(deviation: Array, level: Array) -> Array:
+    """Standard deviations to divide by: 1 where the values are constant up to rounding."""
+    return np.where(deviation > 16 * EPS * np.abs(level), deviation, 1.0)
+
+
+def standardize(samples: Array, axis: int = -2) -> Array:
+    centred = center(samples, axis)
+    deviation = np.sqrt(np.square(centred).sum(axis=axis, keepdims=True) / max(1, samples.shape[axis] - 1))
+    centred /= usable_scale(deviation, samples.take([0], axis=axis))
+    return centred
+
+
+def snv(samples: Array) -> Array:
+    """Standard normal variate: each row to mean 0 and standard deviation 1."""
+    return standardize(samples, axis=-1)

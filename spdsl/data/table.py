@@ -1,0 +1,156 @@
+"""A labelled table, and picking its columns and rows."""
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from spdsl.base.arrays import Array, Labels, Matrix
+from spdsl.base.errors import DataError, suggestion
+
+MISSING = frozenset({"", "?", "na", "n/a", "nan", "#n/a"})
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Numbers with labels. A cell that is empty or holds text is NaN, and a fault only if it is used."""
+
+    name: str
+    values: Matrix
+    columns: Labels = None
+    rows: Labels = None
+    row_title: str | None = None  # the header of the column that holds the row labels
+    words: dict[int, Array] = field(default_factory=dict)  # the cells, for each column with text in it
+    lines: Array | None = None  # where each row is in the file
+    places: Array | None = None  # where each column is in the file
+
+    def has(self, name: str) -> bool:
+        return self._is_row_title(name) or bool(find_label(self.columns or (), name))
+
+    def position(self, name: str) -> int:
+        if self.columns is None:
+            raise DataError(f'{self.name} has no header, so it has no column "{name}"')
+        found = find_label(self.columns, name)
+        if len(found) > 1:
+            raise DataError(f'{self.name} has {len(found)} columns named "{name}"')
+        if not found and self._is_row_title(name):
+            raise DataError(f'column "{name}" of {self.name} holds text, not numbers')
+        if not found:
+            raise DataError(f'{self.name} has no column "{name}"', hint=suggestion(name, self.columns))
+        return found[0]
+
+    def column(self, name: str) -> Array:
+        """One column with no empty cell: as text if it is mostly text, else as numbers."""
+        if self._is_row_title(name):
+            cells = np.array(self.rows)
+        elif (at := self.position(name)) in self.words and np.isnan(self.values[:, at]).mean() > 0.5:
+            cells = self.words[at]
+        else:
+            return self.pick([at]).numbers()[:, 0]
+        if (cells == "").any():
+            raise DataError(f'{self._row_name(int(np.argmax(cells == "")))}, column "{name}" is empty')
+        return cells
+
+    def select(self, columns: Sequence[str] = (), exclude: Sequence[str] = ()) -> "Table":
+        if not columns and not exclude:
+            return self
+        dropped = {self.position(name) for name in exclude if not self._is_row_title(name)}
+        chosen = [self.position(name) for name in columns] or range(self.values.shape[1])
+        if not (kept := [at for at in chosen if at not in dropped]):
+            raise DataError(f"no column of {self.name} is left")
+        return self.pick(kept)
+
+    def pick(self, columns: Sequence[int]) -> "Table":
+        return replace(
+            self,
+            values=self.values[:, columns],
+            columns=self.columns and tuple(self.columns[at] for at in columns),
+            words={new: self.words[old] for new, old in enumerate(columns) if old in self.words},
+            places=np.asarray(columns) + 1 if self.places is None else self.places[columns],
+        )
+
+    def where(self, name: str, relation: str, value: float | str) -> "Table":
+        cells = self.column(name)
+        if isinstance(value, str) != (cells.dtype.kind == "U"):
+            kind, hint = ("numbers", "drop the quotes") if isinstance(value, str) else ("text", "quote the value")
+            raise DataError(f'column "{name}" of {self.name} holds {kind}', hint=hint)
+        if isinstance(value, str) and value not in cells:
+            cells, value = np.char.lower(cells), value.lower()
+        kept = np.flatnonzero(COMPARISONS[relation](cells, value))
+        if not len(kept):
+            known = suggestion(str(value), map(str, np.unique(cells)))
+            raise DataError(f'no row of {self.name} has "{name}" {relation} {value}', hint=known)
+        return replace(
+            self,
+            values=self.values[kept],
+            rows=self.rows and tuple(self.rows[at] for at in kept),
+            words={at: cells[kept] for at, cells in self.words.items()},
+            lines=kept + 1 if self.lines is None else self.lines[kept],
+        )
+
+    def numbers(self, partial: bool = False) -> Matrix:
+        """The values, once every cell is a finite number, or missing where that is allowed."""
+        if not isinstance(self.values, np.ndarray):
+            if np.isfinite(self.values.data).all():
+                return self.values
+            raise DataError(f"{self.name} holds NaN or infinity")
+        bad = np.isinf(self.values) if partial else ~np.isfinite(self.values)
+        for at, cells in self.words.items():
+            bad[:, at] |= np.isnan(self.values[:, at]) & ~np.isin(np.char.lower(cells), list(MISSING))
+        if not bad.any():
+            return self.values
+        row, at = (int(i) for i in np.unravel_index(bad.argmax(), bad.shape))
+        label = f' ("{self.columns[at]}")' if self.columns else ""
+        cell = f"{self._row_name(row)}, column {at + 1 if self.places is None else self.places[at]}{label}"
+        if np.isinf(self.values[row, at]):
+            raise DataError(f"{cell} is infinite")
+        if at in self.words and (word := str(self.words[at][row])).lower() not in MISSING:
+            raise DataError(f'{cell} is "{word[:40]}", not a number', hint="correct the cell, or leave its column out")
+        raise DataError(f"{cell} is missing", hint="fill it in; in a model, a `partial` parameter may have gaps")
+
+    def _row_name(self, row: int) -> str:
+        return f"{self.name}, row {row + 1 if self.lines is None else self.lines[row]}"
+
+    def _is_row_title(self, name: str) -> bool:
+        titled = self.row_title is not None and bool(find_label([self.row_title], name))
+        return titled and name not in (self.columns or ())
+
+
+def label_key(label: str) -> str:
+    """What stays the same when a label is saved again: not its case, its spacing or how its number is written."""
+    try:
+        return repr(float(label.replace(",", ".")))
+    except ValueError:
+        return " ".join(label.casefold().split())
+
+
+def find_label(labels: Sequence[str], wanted: str) -> list[int]:
+    if exact := [at for at, label in enumerate(labels) if label == wanted]:
+        return exact
+    key = label_key(wanted)
+    return [at for at, label in enumerate(labels) if label_key(label) == key]
+
+
+def alignment(labels: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
+    """The order that turns `labels` into `wanted`; None unless they are one set of distinct labels."""
+    if tuple(labels) == tuple(wanted):
+        return list(range(len(labels)))
+    for key in (str, label_key):
+        have, want = [key(label) for label in labels], [key(label) for label in wanted]
+        if have == want:
+            return list(range(len(have)))
+        if len(set(have)) == len(have) and Counter(have) == Counter(want):
+            position = {label: at for at, label in enumerate(have)}
+            return [position[label] for label in want]
+    return None

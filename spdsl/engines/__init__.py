@@ -1,0 +1,1 @@
+"""Structured solvers, heuristics and searches: arrays in, arrays out."""

@@ -1,0 +1,179 @@
+"""A symmetric matrix that may be held as F' F, and the sparse eigenvalue problem on it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from spdsl.base.arrays import EPS, Array, peak
+from spdsl.base.clock import NEVER, Deadline
+from spdsl.base.limits import require_memory
+
+SMALL_SIDE = 16  # NumPy's full decomposition is as quick here, and spares loading SciPy
+BLOCK_ENTRIES = 4_000_000
+
+
+def top_eigenpairs(matrix: Array, count: int = 1) -> tuple[Array, Array]:
+    """The largest eigenvalues, falling, with their vectors as columns."""
+    side = len(matrix)
+    if side > max(SMALL_SIDE, 3 * count):
+        from scipy.linalg.lapack import dsyevr
+
+        values, vectors, found, _, failed = dsyevr(matrix.T, range="I", il=side - count + 1, iu=side)
+        if not failed and found == count:
+            return values[count - 1 :: -1], vectors[:, ::-1]
+    values, vectors = np.linalg.eigh(matrix)
+    return values[: -count - 1 : -1], vectors[:, : -count - 1 : -1]
+
+
+def null_basis(columns: Array) -> Array:
+    """An orthonormal basis of the vectors orthogonal to the columns."""
+    lengths = np.linalg.norm(columns, axis=0)
+    left, values, _ = np.linalg.svd(columns[:, lengths > 0] / lengths[lengths > 0])
+    return left[:, int((values > 1e-12).sum()) :]
+
+
+class Covariance:
+    def __init__(self, matrix: Array | None = None, factor: Array | None = None) -> None:
+        self.factor = factor
+        if factor is not None and len(factor) >= factor.shape[1]:
+            matrix, self.factor = factor.T @ factor, None
+        self._matrix, self._known_semidefinite = matrix, factor is not None
+        self.diagonal: Array = np.einsum("ij,ij->j", factor, factor) if matrix is None else np.diag(matrix).copy()  # type: ignore[arg-type]
+        self.size = len(self.diagonal)
+        # What searches have shown: (k, a limit on the variance of k variables, the least penalty at which it holds).
+        self.proven: list[tuple[int, float, float]] = []
+
+    def equals(self, other: "Covariance") -> bool:
+        """To rounding."""
+        own, others = (each.matrix if each.factor is None else each.factor for each in (self, other))
+        return (
+            (self.factor is None) == (other.factor is None)
+            and own.shape == others.shape
+            and peak(own - others) <= 8 * EPS * peak(own)
+        )
+
+    @property
+    def matrix(self) -> Array:
+        if self._matrix is None:
+            assert self.factor is not None
+            require_memory(16.0 * self.size**2, f"a {self.size} x {self.size} covariance")
+            self._matrix = self.factor.T @ self.factor
+        return self._matrix
+
+    @cached_property
+    def rounding(self) -> float:
+        """What rounding may do to an eigenvalue."""
+        return 16 * EPS * self.size * peak(self.diagonal if self._known_semidefinite else self.matrix)
+
+    def block(self, index: Array) -> Array:
+        if self.factor is None:
+            return self.matrix[index[:, None], index]
+        chosen = self.factor[:, index]
+        return chosen.T @ chosen
+
+    def rows(self, index: Array) -> Array:
+        return self.matrix[index] if self.factor is None else self.factor[:, index].T @ self.factor
+
+    def times(self, rows: Array) -> Array:
+        """Row vectors times the matrix."""
+        used = np.flatnonzero(rows.any(axis=0))
+        if 4 * len(used) > self.size:
+            return rows @ self.matrix if self.factor is None else (rows @ self.factor.T) @ self.factor
+        return (
+            rows[:, used] @ self.matrix[used]
+            if self.factor is None
+            else (rows[:, used] @ self.factor[:, used].T) @ self.factor
+        )
+
+    def leading(self, index: Array | None = None) -> tuple[float, Array]:
+        """The largest eigenpair of a principal submatrix, or of the whole."""
+        index = np.arange(self.size) if index is None else index
+        if self.factor is None or len(index) <= len(self.factor):
+            values, vectors = top_eigenpairs(self.block(index))
+            return float(values[0]), vectors[:, 0]
+        chosen = self.factor[:, index]
+        values, vectors = top_eigenpairs(chosen @ chosen.T)
+        vector = vectors[:, 0] @ chosen
+        return float(values[0]), vector / np.linalg.norm(vector) if vector.any() else np.eye(1, len(index))[0]
+
+    @cached_property
+    def largest_eigenvalue(self) -> float:
+        return self.leading()[0] + self.rounding
+
+    @cached_property
+    def floor(self) -> float:
+        """At most the smallest eigenvalue, and at most 0."""
+        if self._known_semidefinite:
+            return -self.rounding
+        try:
+            np.linalg.cholesky(self.matrix + np.diag(np.full(self.size, self.rounding)))
+        except np.linalg.LinAlgError:
+            return min(0.0, float(np.linalg.eigvalsh(self.matrix)[0])) - self.rounding
+        return -2 * self.rounding
+
+    @cached_property
+    def root(self) -> tuple[Array, float]:
+        """`(A, shift)`: A has full row rank, and `A'A + shift I` is the matrix, or just above it."""
+        if self.factor is not None:
+            values, vectors = np.linalg.eigh(self.factor @ self.factor.T)
+            rows, shift = vectors.T @ self.factor, 0.0
+        else:
+            values, vectors = np.linalg.eigh(self.matrix)
+            shift = float(values[0]) if values[0] < -self.rounding else 0.0
+            values = values - shift
+            rows = (vectors * np.sqrt(np.maximum(values, 0.0))).T
+        rows = rows[values > self.rounding][::-1]
+        signs = np.sign(rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)])
+        return np.ascontiguousarray(rows * signs[:, None]), shift + 2 * self.rounding
+
+    def neighbours_above(self, level: float, deadline: Deadline = NEVER) -> Array:
+        """For each row, a limit on its entries off the diagonal: exact wherever that is above `level`."""
+        limits, exact = self._row_limits
+        pending = np.flatnonzero(~exact & (limits > level))
+        step = max(1, BLOCK_ENTRIES // self.size)
+        for start in range(0, len(pending), step):
+            if deadline.passed:
+                break
+            index = pending[start : start + step]
+            rows = self.rows(index)
+            rows[np.arange(len(index)), index] = 0.0
+            limits[index], exact[index] = np.maximum(rows.max(axis=1), -rows.min(axis=1)), True
+        return limits
+
+    @cached_property
+    def _row_limits(self) -> tuple[Array, Array]:
+        by_lengths = np.sqrt(self.diagonal * self.diagonal.max()) if self._known_semidefinite else np.inf
+        return np.zeros(self.size) + by_lengths, np.zeros(self.size, dtype=bool)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseEigen:
+    """Maximise `x' S x - penalty * card(x)` over unit x with `card(x) <= budget` and `orthogonal' x == 0`."""
+
+    covariance: Covariance
+    budget: int
+    penalty: float = 0.0
+    orthogonal: Array | None = None
+
+    def refit(self, support: Array) -> tuple[float, Array]:
+        """The best value and loadings on a support; minus infinity if it holds no feasible vector."""
+        if self.orthogonal is None:
+            value, loadings = self.covariance.leading(support)
+        else:
+            basis = null_basis(self.orthogonal[support])
+            if basis.shape[1] == 0:
+                return -np.inf, np.zeros(len(support))
+            values, vectors = top_eigenpairs(basis.T @ self.covariance.block(support) @ basis)
+            value, loadings = float(values[0]), basis @ vectors[:, 0]
+        return value - self.penalty * len(support), loadings
+
+    def simple_bound(self) -> float:
+        limits = self.simple_bounds()
+        return float((limits - self.penalty * np.arange(1, len(limits) + 1)).max())
+
+    def simple_bounds(self, with_eigenvalue: bool = True) -> Array:
+        """For k = 1, 2, ..., budget: a limit on the variance of k variables."""
+        covariance = self.covariance
+        traces = np.cumsum(np.sort(covariance.diagonal - covariance.floor)[::-1][: self.budget]) + covariance.floor
+        return np.minimum(traces, covariance.largest_eigenvalue) if with_eigenvalue else traces

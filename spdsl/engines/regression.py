@@ -1,0 +1,112 @@
+"""Sparse least squares: the problem, its refit, and stepwise selection with swaps."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from spdsl.base.arrays import NO_INDEX, Array
+from spdsl.base.clock import NEVER, Deadline
+
+DEPENDENT = 1e-10  # a column with less than this share of its length outside the others' span adds nothing
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    value: float
+    support: Array
+    coefficients: Array
+
+    def beats(self, other: "Fit") -> bool:
+        return self.value < other.value * (1 - 1e-11)
+
+    def vector(self, size: int) -> Array:
+        whole = np.zeros(size)
+        whole[self.support] = self.coefficients
+        return whole
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """Minimise `||matrix @ x - target||^2 + ridge @ x^2 + penalty * card(x)` with `card(x) <= budget`."""
+
+    matrix: Array
+    target: Array
+    ridge: Array
+    penalty: float
+    budget: int
+    lengths: Array  # each column's squared length
+    _gram_rows: dict[int, Array] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return self.matrix.shape[1]
+
+    @cached_property
+    def correlations(self) -> Array:
+        return self.target @ self.matrix
+
+    @cached_property
+    def noise(self) -> float:
+        """What rounding may do to a sum of squares."""
+        return 1e-15 * float(self.target @ self.target)
+
+    def gram_rows(self, index: Array) -> Array:
+        """Rows of `A'A + diag(ridge)`; each is worked out once."""
+        if fresh := [at for at in index.tolist() if at not in self._gram_rows]:
+            if len(self._gram_rows) * self.size > 2e7:
+                self._gram_rows.clear()
+                return self.gram_rows(index)
+            rows = self.matrix[:, fresh].T @ self.matrix
+            rows[np.arange(len(fresh)), fresh] += self.ridge[fresh]
+            self._gram_rows.update(zip(fresh, rows, strict=True))
+        return np.array([self._gram_rows[at] for at in index.tolist()]).reshape(len(index), self.size)
+
+    def fit(self, support: Array) -> Fit:
+        support = np.sort(support)
+        if len(support) == 0:
+            return Fit(float(self.target @ self.target), NO_INDEX, np.zeros(0))
+        unit = np.sqrt(self.lengths[support] + self.ridge[support])
+        unit[unit == 0] = 1.0
+        columns, target = self.matrix[:, support], self.target
+        if self.ridge[support].any():
+            columns, target = (
+                np.vstack([columns, np.diag(np.sqrt(self.ridge[support]))]),
+                np.pad(target, (0, len(support))),
+            )
+        coefficients = np.linalg.lstsq(columns / unit, target, rcond=DEPENDENT / 100)[0] / unit
+        residual = target - columns @ coefficients
+        return Fit(float(residual @ residual) + self.penalty * len(support), support, coefficients)
+
+
+def stepwise(problem: Regression, support: Array = NO_INDEX, deadline: Deadline = NEVER) -> Fit:
+    """Add, drop or exchange one column while that gains. From nothing, it starts as orthogonal least squares."""
+    current, lengths = problem.fit(support), problem.lengths + problem.ridge
+    while not deadline.passed:
+        support, beta = current.support, current.coefficients
+        rows, unit = problem.gram_rows(support), np.sqrt(lengths[support]) + 1e-300
+        inverse = np.linalg.inv(rows[:, support] / np.outer(unit, unit) + 1e-13 * np.eye(len(support))) / np.outer(
+            unit, unit
+        )
+        through, pivots = inverse @ rows, np.abs(np.diag(inverse))
+        outside = lengths - np.einsum("ij,ij->j", rows, through)
+        pull, least = problem.correlations - beta @ rows, 1e-12 * lengths + 1e-300
+        pull[support] = 0.0
+        gains, losses = pull**2 / np.maximum(outside, least), beta**2 / pivots
+        options = []
+        if len(support) < problem.budget and gains.max() > problem.penalty + problem.noise:
+            options.append(np.append(support, gains.argmax()))
+        if len(support) and losses.min() < problem.penalty:
+            options.insert(0, np.delete(support, losses.argmin()))
+        if len(support) and not options:
+            swapped = (pull + through * (beta / pivots)[:, None]) ** 2 / np.maximum(
+                outside + through**2 / pivots[:, None], least
+            )
+            swapped[:, support] = 0.0
+            out, new = np.unravel_index((swapped - losses[:, None]).argmax(), swapped.shape)
+            if swapped[out, new] > losses[out] + problem.noise:
+                options.append(np.append(np.delete(support, out), new))
+        if not options or not (found := problem.fit(options[0])).beats(current):
+            break
+        current = found
+    return current

@@ -1,0 +1,1 @@
+"""Names, shapes and atoms; the original model's value at a point."""

@@ -1,0 +1,209 @@
+"""Statements and data to a bound model: every name known and every shape checked."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from spdsl.base.arrays import Array, Labels
+from spdsl.base.errors import DataError, ModelError, Span, suggestion
+from spdsl.base.limits import MAX_NESTING, require_memory
+from spdsl.model import algebra, atoms
+from spdsl.model.expressions import TOP, Binder, Scope
+from spdsl.model.functions import data_of, require_symmetric, whole_scalars
+from spdsl.model.nodes import Apply, Node, Variable, describe, walk
+from spdsl.model.parameters import Inputs, Parameters
+from spdsl.syntax import tree
+
+BYTES_PER_UNKNOWN = 400  # through every pass, up to a solver's input
+FRAMES_PER_LEVEL = 30
+UNSUPPORTED = {
+    "<": ("a strict inequality has no optimum on its boundary", "write <="),
+    ">": ("a strict inequality has no optimum on its boundary", "write >="),
+    "!=": ("!= cannot be a constraint", "to limit how many entries are nonzero, write card(x) <= k"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """`value == 0`, `value <= 0`, `value >> 0`, or `value in members`."""
+
+    relation: str
+    value: Node
+    label: str
+    span: Span
+    members: Array | None = None
+
+
+@dataclass(eq=False)
+class BoundModel:
+    parameters: dict[str, Node] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+    dimensions: dict[str, int] = field(default_factory=dict)
+    labels: dict[str, tuple[Labels, Labels]] = field(default_factory=dict)  # of each variable
+    sense: str = "minimize"
+    objective: Node | None = None
+    constraints: list[Constraint] = field(default_factory=list)
+    sources: dict[str, str] = field(default_factory=dict)  # the file that each parameter was read from
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def roots(self) -> list[Node]:
+        return [constraint.value for constraint in self.constraints] + ([self.objective] if self.objective else [])
+
+    def sparse_variables(self) -> list[str]:
+        """The variables that stand under a `card`."""
+        cards = [node for node in walk(self.roots) if isinstance(node, Apply) and isinstance(node.atom, atoms.Nonzero)]
+        found = {node.name for node in walk(cards) if isinstance(node, Variable)}
+        return [name for name in self.variables if name in found]
+
+
+def bind(statements: Sequence[tree.Syntax], inputs: Inputs, whole: Span) -> BoundModel:
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), FRAMES_PER_LEVEL * MAX_NESTING))
+    declared = [statement.declared.name for statement in statements if isinstance(statement, tree.Param)]
+    for name in inputs.data:
+        if name not in declared:
+            raise DataError(f"{whole.source.name} has no parameter {name}", hint=suggestion(str(name), declared))
+    with np.errstate(all="ignore"):
+        model = _Statements(inputs).bind(statements)
+    if not model.variables:
+        raise ModelError("the model has no unknowns", whole, "declare one, as in var x[n]")
+    return model
+
+
+class _Statements:
+    def __init__(self, inputs: Inputs) -> None:
+        self.model, self.binder = BoundModel(), Binder()
+        self.parameters = Parameters(self.binder, inputs)
+        self.declarations: list[tree.Declared] = []
+        self.constraining = False
+
+    def bind(self, statements: Sequence[tree.Syntax]) -> BoundModel:
+        for statement in statements:
+            match statement:
+                case tree.Param(declared=one):
+                    self.binder.later[one.name] = one.span
+                case tree.Var(declared=several):
+                    self.binder.later.update({one.name: one.span for one in several})
+                case tree.Let(name=name):
+                    self.binder.later[name] = statement.span
+        for statement in statements:
+            try:
+                self._statement(statement)
+            except ModelError as error:
+                error.span = error.span or statement.span
+                raise
+        model = self.model
+        model.labels = {one.name: self.parameters.labels_of(one) for one in self.declarations}
+        model.sources = {name: path for name, (path, _) in self.parameters.inputs.files.items()}
+        model.notes = list(dict.fromkeys(self.parameters.notes))
+        inferred = self.binder.names.keys() - self.binder.later.keys()
+        model.dimensions = {
+            name: int(data_of(node, name).item()) for name, node in self.binder.names.items() if name in inferred
+        }
+        return model
+
+    def _statement(self, statement: tree.Syntax) -> None:
+        match statement:
+            case tree.Param(declared=declared):
+                self._check_new(declared.name, declared.span, declared.dimensions)
+                node = self.parameters.bind(statement)
+                self._check_new(declared.name, declared.span)
+                self.binder.names[declared.name] = self.model.parameters[declared.name] = node
+            case tree.Var(declared=several, attributes=attributes):
+                for declared in several:
+                    self._variable(declared, attributes)
+            case tree.Let(name=name, value=value):
+                self._check_new(name, statement.span)
+                self.binder.names[name] = self.binder.bind(value).mentioned(statement.span)
+            case tree.Objective():
+                self._objective(statement)
+            case tree.SubjectTo(first=first):
+                self.constraining = True
+                if first:
+                    self._statement(first)
+            case tree.Constraint(loops=loops):
+                if not self.constraining:
+                    raise ModelError("a constraint must come after `subject to`", statement.span)
+                for found, _ in self.binder.each(loops, TOP, lambda scope: self._constraints(statement, scope)):
+                    self.model.constraints += found
+
+    def _check_new(self, name: str, span: Span, dimensions: Sequence[tree.Syntax] = ()) -> None:
+        if name in self.binder.names:
+            raise ModelError(f"{name} is already declared, on line {self.binder.names[name].span.line}", span)
+        if len(dimensions) > 2:
+            raise ModelError("there can be at most two dimensions", dimensions[2].span)
+
+    def _variable(self, declared: tree.Declared, attributes: Sequence[tree.Name]) -> None:
+        name, span = declared.name, declared.span
+        self._check_new(name, span, declared.dimensions)
+        sizes = [int(whole_scalars(self.binder.bind(size), "a dimension", least=1)[0]) for size in declared.dimensions]
+        rows, columns = [*sizes, 1, 1][:2]
+        require_memory(BYTES_PER_UNKNOWN * float(rows) * columns, f"{name}, with {rows * columns:,} entries,", span)
+        for attribute in attributes:
+            if attribute.name in ("integer", "partial"):
+                hint = "write `binary`, or list the values: x in {0, 1, 2}" if attribute.name == "integer" else None
+                raise ModelError(f"an unknown cannot be {attribute.name}", attribute.span, hint)
+            if attribute.name in ("symmetric", "psd") and rows != columns:
+                raise ModelError(f"{name} is not square, so it cannot be {attribute.name}", attribute.span)
+        words = frozenset(attribute.name for attribute in attributes)
+        variable = Variable(
+            span=span,
+            shape=(1, rows, columns),
+            labels=self.parameters.labels_of(declared),
+            matrix=len(sizes) == 2,
+            name=name,
+            axes=len(sizes),
+            attributes=words,
+        )
+        self.binder.names[name] = self.model.variables[name] = variable
+        self.declarations.append(declared)
+        if "nonneg" in words:
+            self.model.constraints.append(Constraint("<=", algebra.negate(variable, span), f"{name} nonneg", span))
+        if "psd" in words:
+            self.model.constraints.append(Constraint(">>", variable, f"{name} psd", span))
+        if "binary" in words:
+            self.model.constraints.append(Constraint("in", variable, f"{name} binary", span, np.array([0.0, 1.0])))
+
+    def _objective(self, statement: tree.Objective) -> None:
+        if self.model.objective:
+            raise ModelError(f"there is already an objective, on line {self.model.objective.span.line}", statement.span)
+        value = self.binder.bind(statement.value)
+        if not value.is_scalar:
+            hint = "reduce it with sum(...) or a norm"
+            raise ModelError(f"the objective must be a scalar, not {describe(value.shape)}", statement.value.span, hint)
+        self.model.sense, self.model.objective = statement.sense, value.mentioned(statement.value.span)
+
+    def _constraints(self, statement: tree.Constraint, scope: Scope) -> list[Constraint]:
+        body, label = statement.body, statement.name or statement.span.text
+        if isinstance(body, tree.Membership):
+            listed = [self.binder.bind(value, scope) for value in body.values]
+            if varying := [node for node in listed if node.shape[0] > 1]:
+                raise ModelError("the members of a set cannot depend on a loop's index", varying[0].span)
+            members = np.unique(np.concatenate([data_of(node, "a member of a set").ravel() for node in listed]))
+            if not np.isfinite(members).all():
+                raise ModelError("a member of this set is missing or infinite", body.span)
+            return [Constraint("in", self.binder.bind(body.operand, scope), label, body.span, members)]
+        sides = [self.binder.bind(side, scope) for side in body.sides]
+        return [
+            _compared(left, relation, right, label)
+            for left, relation, right in zip(sides, body.relations, sides[1:], strict=False)
+        ]
+
+
+def _compared(left: Node, relation: tree.Name, right: Node, label: str) -> Constraint:
+    kind, span = relation.name, left.span.to(right.span)
+    if kind in UNSUPPORTED:
+        raise ModelError(UNSUPPORTED[kind][0], relation.span, UNSUPPORTED[kind][1])
+    algebra.common_shape([left, right], span)
+    if kind in (">=", "<<"):
+        left, right, kind = right, left, {">=": "<=", "<<": ">>"}[kind]
+    if kind == ">>":
+        for side, other in ((left, right), (right, left)):
+            if side.is_scalar and not other.is_scalar and not (side.constant and not data_of(side, "").any()):
+                raise ModelError(
+                    "a matrix is ordered against a matrix, or against 0", side.span, f"write {side.span.text} * eye(n)"
+                )
+            require_symmetric(side, "a semidefinite order")
+    return Constraint(kind, algebra.add([left, right], (1.0, -1.0), span), label, span)

@@ -1,0 +1,1 @@
+"""Exact rewrites from a bound model to the normal form."""

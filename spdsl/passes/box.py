@@ -1,0 +1,95 @@
+"""Bounds on the unknowns that follow from the constraints, and from the objective once a point is known.
+
+No bound is ever assumed: where none follows, it stays infinite.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from spdsl.base.arrays import Array, dense
+from spdsl.conic.affine import Affine
+from spdsl.conic.intervals import implied_rows, tighten
+from spdsl.passes import convex
+from spdsl.passes.convex import Box
+from spdsl.passes.form import NormalForm
+from spdsl.passes.quadratic import Quadratic, complete_square
+
+LARGEST_ELLIPSOID = 1500
+SAFETY = 1e-9
+
+
+def linear_box(form: NormalForm) -> Box:
+    """What the linear constraints give, with the atoms that are linear in disguise."""
+    program = convex.start(replace(form, semidefinite=())).build(Affine.constant(0.0))
+    cones = program.cones
+    rows = Affine.stack([program.rows[np.arange(cones.linear)], -program.rows[np.arange(cones.zero)]])
+    return tighten(rows, form.lower, form.upper)
+
+
+def derived_box(form: NormalForm, ceiling: float = np.inf, known: Box | None = None) -> Box:
+    """A box around every feasible point whose objective is at most `ceiling`."""
+    rows = implied_rows(convex.start(form).build(Affine.constant(0.0)))
+    functions = [row.function for row in form.quadratics]
+    if np.isfinite(ceiling):
+        functions.append(form.objective.plus(Affine.constant(-ceiling)))
+    ellipsoids = [_Ellipsoid(function) for function in functions if function.squares is not None]
+    lower, upper = known or (form.lower, form.upper)
+    for _ in range(3):
+        unbounded = np.isinf(lower).sum() + np.isinf(upper).sum()
+        implied = [part for ellipsoid in ellipsoids for part in ellipsoid.rows(lower, upper)]
+        lower, upper = tighten(Affine.stack([rows, *implied]), lower, upper)
+        if (lower > upper).any():
+            break
+        upper = upper.copy()
+        for each in form.epigraphs:
+            most = each.atom.interval(*each.argument.interval(lower, upper))[1]
+            upper[each.output] = np.minimum(upper[each.output], most + SAFETY * np.abs(most))
+        if np.isinf(lower).sum() + np.isinf(upper).sum() in (0, unbounded):
+            break
+    return lower, upper
+
+
+def least_objective(form: NormalForm, box: Box) -> float:
+    """A bound from the signs of the objective's terms alone."""
+    function = form.objective
+    if function.matrix is None and (function.diagonal >= 0).all() and (function.weights >= 0).all():
+        return float(function.linear.interval(*box)[0][0])
+    return float(function.squares[1].interval(*box)[0][0]) if function.squares else -np.inf
+
+
+class _Ellipsoid:
+    """A convex constraint `||residuals||^2 + rest <= 0`, and how far it lets each unknown stray from its centre."""
+
+    def __init__(self, function: Quadratic) -> None:
+        assert function.squares is not None
+        self.residuals, self.rest = function.squares
+        self.axes: tuple[Affine, Array, float] | None = None
+        index = function.index
+        plain = function.is_diagonal and not np.isin(self.rest.cols, index).any()
+        if plain or not 0 < len(index) <= min(len(self.residuals), LARGEST_ELLIPSOID):
+            return
+        root = dense(self.residuals.matrix(index))
+        self.residuals, self.rest = complete_square(root, index, self.residuals.const, self.rest)
+        unit = np.linalg.norm(root, axis=0)
+        left, values, right = np.linalg.svd(root / np.where(unit > 0, unit, 1.0), full_matrices=False)
+        if values[-1] > 1e-6 * values[0]:
+            inverse, const = right.T / values / unit[:, None], self.residuals.const
+            floor = float(np.sum((const - left @ (left.T @ const)) ** 2)) - SAFETY * float(const @ const)
+            self.axes = (
+                Affine.of(index) + inverse @ (left.T @ const),
+                np.linalg.norm(inverse, axis=1) * (1 + 1e-7),
+                floor,
+            )
+
+    def rows(self, lower: Array, upper: Array) -> list[Affine]:
+        """Nonnegative rows that the constraint implies within a box."""
+        room = -self.rest.interval(lower, upper)[0][0]
+        found = [-self.rest]
+        if np.isfinite(room) and room >= 0:
+            found += [np.sqrt(room) + self.residuals, np.sqrt(room) - self.residuals]
+            if self.axes:
+                offsets, lengths, floor = self.axes
+                reach = lengths * np.sqrt(max(0.0, room - floor))
+                found += [reach + offsets, reach - offsets]
+        return found

@@ -1,0 +1,156 @@
+"""The normal form: what every spelling of a model comes to, and all that recipes and engines see."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from spdsl.base.arrays import NO_INDEX, Array
+from spdsl.conic.affine import Affine
+from spdsl.model.atoms import Atom
+from spdsl.passes.quadratic import Quadratic
+
+
+@dataclass(frozen=True, eq=False)
+class QuadraticRow:
+    """`function <= 0`, or `function == 0`."""
+
+    function: Quadratic
+    equality: bool
+    label: str
+
+    @property
+    def convex(self) -> bool:
+        return not self.equality and self.function.squares is not None
+
+
+@dataclass(frozen=True, eq=False)
+class SemidefiniteRows:
+    """Matrices of one side, each given row by row, that must be semidefinite."""
+
+    entries: Affine
+    side: int
+    label: str
+
+
+@dataclass(frozen=True, eq=False)
+class Epigraph:
+    """`z[output] >= atom(argument)`. Nothing gains from a larger output, so it may be taken to be equal."""
+
+    atom: Atom
+    output: Array
+    argument: Affine
+    label: str
+
+
+@dataclass(frozen=True, eq=False)
+class Links:
+    """`z[variable[i]]` is 0 unless `z[indicator[i]]` is 1. It equals `entries[i]`, in the model's own unknowns."""
+
+    variable: Array = field(default_factory=lambda: NO_INDEX)
+    indicator: Array = field(default_factory=lambda: NO_INDEX)
+    entries: Affine = field(default_factory=lambda: Affine.constant([]))
+
+    def __len__(self) -> int:
+        return len(self.variable)
+
+    def only(self, kept: Array) -> "Links":
+        return Links(self.variable[kept], self.indicator[kept], self.entries[np.flatnonzero(kept)])
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """The model's objective is `scale * v + shift` for the normal form's v; if `root`, for the root of v."""
+
+    scale: float = 1.0
+    shift: float = 0.0
+    root: bool = False
+
+    def to_model(self, value: float) -> float:
+        return float(self.scale * (np.sqrt(max(value, 0.0)) if self.root else value) + self.shift)
+
+    def from_model(self, value: float) -> float:
+        value = (value - self.shift) / self.scale
+        return float(np.copysign(value * value, value)) if self.root else value
+
+
+@dataclass(frozen=True, eq=False)
+class NormalForm:
+    """Minimise `objective` over z, which holds the model's unknowns first and then those that the passes added."""
+
+    layout: dict[str, Array]  # where each of the model's variables is in z
+    own: int  # how many unknowns are the model's
+    lower: Array
+    upper: Array
+    two_valued: Array  # these sit at `lower` or at `upper`; indicators are among them
+    objective: Quadratic
+    report: Report
+    equalities: Affine  # == 0
+    inequalities: Affine  # <= 0
+    quadratics: tuple[QuadraticRow, ...] = ()
+    semidefinite: tuple[SemidefiniteRows, ...] = ()
+    epigraphs: tuple[Epigraph, ...] = ()
+    ranks: tuple[Epigraph, ...] = ()
+    links: Links = field(default_factory=Links)
+    outer_products: dict[str, str] = field(default_factory=dict)  # X was replaced by x * x'
+    history: tuple[str, ...] = ()  # what each pass did
+
+    @property
+    def size(self) -> int:
+        return len(self.lower)
+
+    def mask(self, index: Array) -> Array:
+        chosen = np.zeros(self.size, dtype=bool)
+        chosen[index] = True
+        return chosen
+
+    @cached_property
+    def is_indicator(self) -> Array:
+        return self.mask(self.links.indicator)
+
+    @cached_property
+    def cost(self) -> Array:
+        """The objective's linear coefficients, apart from those inside its squares."""
+        return self.objective.linear.dense(np.arange(self.size))[0]
+
+    @cached_property
+    def choices(self) -> Array:
+        """The two-valued unknowns that are still open."""
+        return np.flatnonzero(self.two_valued & (self.lower < self.upper))
+
+    @cached_property
+    def convex_apart_from_choices(self) -> bool:
+        return not self.ranks and self.objective.squares is not None and all(row.convex for row in self.quadratics)
+
+    @property
+    def contradictory(self) -> bool:
+        return bool((self.lower > self.upper).any())
+
+    def cover(self, index: Array) -> Affine:
+        """For each of these unknowns, an indicator that is 1 where it is nonzero; the constant 1 if it has none."""
+        indicator = np.full(self.size, -1)
+        indicator[self.links.variable[::-1]] = self.links.indicator[::-1]
+        linked = np.flatnonzero(indicator[index] >= 0)
+        return Affine(linked, indicator[index][linked], np.ones(len(linked)), (indicator[index] < 0).astype(float))
+
+    def variables_at(self, point: Array) -> dict[str, Array]:
+        values = {name: point[index] + 0.0 for name, index in self.layout.items()}
+        return values | {
+            name: np.outer(values[vector], values[vector]) + 0.0 for name, vector in self.outer_products.items()
+        }
+
+    def point_of(self, variables: Mapping[str, Array]) -> Array:
+        """The form's unknowns for the model's values: those that the passes added are 0, but for entries under card."""
+        point = np.zeros(self.size)
+        for name, index in self.layout.items():
+            point[index] = variables[name]
+        point[self.links.variable] = self.links.entries.at(point)
+        return point
+
+    def with_choices(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """These bounds, with every entry whose indicator is off held at zero."""
+        off = self.links.variable[upper[self.links.indicator] == 0]
+        lower, upper = lower.copy(), upper.copy()
+        lower[off], upper[off] = np.maximum(lower[off], 0.0), np.minimum(upper[off], 0.0)
+        return lower, upper

@@ -1,0 +1,196 @@
+"""The driver from a bound model to its normal form."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from spdsl.base.arrays import Array
+from spdsl.base.errors import LimitError, ModelError
+from spdsl.conic.affine import Affine
+from spdsl.conic.cones import packed_positions
+from spdsl.model import algebra, atoms
+from spdsl.model.bind import BoundModel, Constraint
+from spdsl.model.functions import probe
+from spdsl.model.nodes import Chain, Node, Variable
+from spdsl.passes import rewrite, tidy
+from spdsl.passes.form import NormalForm, QuadraticRow, Report, SemidefiniteRows
+from spdsl.passes.lower import Lowering, require_finite
+from spdsl.passes.polynomial import Polynomial
+from spdsl.passes.quadratic import Quadratic
+from spdsl.passes.unknowns import Unknowns
+
+
+def normalise(model: BoundModel) -> NormalForm:
+    with np.errstate(all="ignore"):  # overflow is caught, and located, by the checks for finite numbers
+        form = None
+        if defined := rewrite.outer_products(model):
+            # Putting x * x' for X fails where X stands inside an atom or a product; then X stays an unknown.
+            with suppress(ModelError):
+                form = _Collector(model, defined).collect()
+        form = form or _Collector(model, {}).collect()
+        for tidy_up in tidy.PASSES:
+            form = tidy_up(form)
+    return form
+
+
+class _Collector:
+    def __init__(self, model: BoundModel, defined: dict[Variable, tuple[Constraint, Chain]]) -> None:
+        self.model, self.defined = model, defined
+        self.unknowns = Unknowns()
+        self.lower = Lowering(self.unknowns)
+        self.rows: dict[str, list[Affine]] = {"==": [], "<=": []}
+        self.semidefinite: list[SemidefiniteRows] = []
+        self.history: list[str] = []
+
+    def collect(self) -> NormalForm:
+        layout = {
+            name: self._place(variable)
+            for name, variable in self.model.variables.items()
+            if variable not in self.defined
+        }
+        own = self.unknowns.size
+        vectors: dict[Node, Node] = {}
+        for matrix, (constraint, product) in self.defined.items():
+            self.lower.lowered[matrix], vectors[matrix] = self.lower(product), product.operands[0]
+            self.history.append(f"{matrix.name} was replaced by its definition, {constraint.span.text}")
+        definitions = [constraint for constraint, _ in self.defined.values()]
+        for constraint in self.model.constraints:
+            kept = (
+                None
+                if constraint in definitions
+                else rewrite.on_the_vector(constraint, vectors)
+                if vectors
+                else constraint
+            )
+            if kept:
+                try:
+                    self._constraint(kept)
+                except LimitError as error:
+                    error.span = error.span or constraint.span
+                    raise
+        objective, report = self._objective()
+        unknowns, epigraphs = self.unknowns, self.lower.epigraphs
+        links = unknowns.links()
+        if epigraphs:
+            self.history.append(
+                f"each of these got an unknown above it: {', '.join(each.label for each in epigraphs[:20])}"
+            )
+        if len(links):
+            self.history.append(f"card became a sum of 0-1 indicators, over {len(links)} entries")
+        return NormalForm(
+            layout,
+            own,
+            unknowns["lower"].copy(),
+            unknowns["upper"].copy(),
+            unknowns["two_valued"].copy(),
+            objective,
+            report,
+            Affine.stack(self.rows["=="] + unknowns.definitions).merged(),
+            Affine.stack(self.rows["<="]),
+            tuple(self.lower.quadratics),
+            tuple(self.semidefinite),
+            tuple(each for each in epigraphs if not isinstance(each.atom, atoms.Rank)),
+            tuple(each for each in epigraphs if isinstance(each.atom, atoms.Rank)),
+            links,
+            {
+                matrix.name: vector.name
+                for matrix, vector in vectors.items()
+                if isinstance(matrix, Variable) and isinstance(vector, Variable)
+            },
+            tuple(self.history),
+        )
+
+    def _place(self, variable: Variable) -> Array:
+        _, rows, columns = variable.shape
+        places = packed_positions(rows) if variable.symmetric else np.arange(rows * columns)
+        # The sign is needed before any constraint is read, by the curvature rules.
+        least = 0.0 if any(each.label == f"{variable.name} nonneg" for each in self.model.constraints) else -np.inf
+        index = self.unknowns.add(int(places.max()) + 1, least)[places].reshape((rows, columns)[: variable.axes])
+        self.lower.lowered[variable] = Polynomial(Affine.of(index))
+        return index
+
+    def _objective(self) -> tuple[Quadratic, Report]:
+        node, sign = self.model.objective, 1.0 if self.model.sense == "minimize" else -1.0
+        if node is None:
+            return Quadratic(Affine.constant(0.0)), Report()
+        span, report = node.span, Report(sign)
+        scale, core, shift = algebra.peel(node.original)
+        if self.unknowns["two_valued"].any() and sign * scale.item() > 0 and rewrite.norm_of_affine(core):
+            require_finite(bool(np.isfinite([scale, shift]).all()), span)
+            node, sign, report = algebra.square(core, span), 1.0, Report(scale.item(), shift.item(), root=True)
+            self.history.append("the objective, a 2-norm, was squared")
+        try:
+            function = Quadratic.of(self.lower(node) * sign)
+        except LimitError as error:
+            error.span = error.span or span
+            raise
+        require_finite(function.is_finite(), span)
+        self.lower.require_pushed_down(function.linear, span)
+        return function, report
+
+    def _constraint(self, constraint: Constraint) -> None:
+        if squared := rewrite.square_norm(constraint):
+            self.history.append(f"both sides were squared in {constraint.span.text}")
+            constraint = squared
+        value = self.lower(constraint.value).merged()
+        if constraint.relation == ">>" and constraint.value.is_scalar:
+            self._rows(value * -1.0, "<=", constraint)
+        elif constraint.relation == ">>":
+            self.semidefinite.append(
+                SemidefiniteRows(self._affine(value, constraint), constraint.value.shape[1], constraint.label)
+            )
+        elif constraint.members is not None:
+            self._membership(self._affine(value, constraint), constraint.members)
+        else:
+            self._rows(value, constraint.relation, constraint)
+
+    def _affine(self, value: Polynomial, constraint: Constraint) -> Affine:
+        """The rows, with a new unknown in place of each quadratic."""
+        self.lower.require_pushed_down(value.linear, constraint.span, both_ways=True)
+        require_finite(value.linear.is_finite(), constraint.span)
+        quadratic = value.quadratic_rows()
+        if not quadratic.any():
+            return value.linear
+        at = np.flatnonzero(quadratic)
+        standing = Affine.of(self.unknowns.add(len(at)))
+        self._rows(Polynomial.total([value[at], Polynomial(-standing)]), "==", constraint)
+        return (value.linear * (~quadratic).astype(float) + standing.scatter(at, len(value))).merged()
+
+    def _rows(self, value: Polynomial, relation: str, constraint: Constraint) -> None:
+        span, quadratic = constraint.span, value.quadratic_rows()
+        require_finite(value.linear.is_finite(), span)
+        self.lower.require_pushed_down(value.linear, span, both_ways=relation == "==")
+        linear = [value.linear[np.flatnonzero(~quadratic)]]
+        for row in np.flatnonzero(quadratic):
+            function = Quadratic.of(value[np.array([row])])
+            require_finite(function.is_finite(), span)
+            if len(function.index) == 0:
+                linear.append(function.expanded)
+            else:
+                self.lower.quadratics.append(QuadraticRow(function, relation == "==", constraint.label))
+        rows = Affine.stack(linear)
+        if (constant := rows.row_counts() == 0).any():
+            # A row with no unknown left is dropped if it holds to rounding; otherwise it makes the model infeasible.
+            excess = np.abs(rows.const) if relation == "==" else rows.const
+            sizes = probe(constraint.value).size(constraint.value).ravel()
+            sizes = np.concatenate([sizes[~quadratic], np.zeros(len(rows) - len(linear[0]))])
+            rows = rows[np.flatnonzero(~constant | (excess > 1e-12 * sizes))]
+        self.rows[relation].append(rows)
+
+    def _membership(self, rows: Affine, members: Array) -> None:
+        unknowns, variables = self.unknowns, rows.as_variables()
+        if len(members) == 2 and variables is not None and not unknowns["two_valued"][variables].any():
+            earlier = Affine.of(variables[unknowns["lower"][variables] > members[0]])
+            self.rows["<="].append(-earlier)  # the only bound so far is `nonneg`
+            unknowns["lower"][variables], unknowns["upper"][variables] = members
+            unknowns["two_valued"][variables] = True
+            return
+        steps, count = members[1:] - members[0], len(rows)
+        chosen, owners = (
+            Affine.of(unknowns.add(count * len(steps), 0.0, 1.0, True)),
+            np.repeat(np.arange(count), len(steps)),
+        )
+        self.rows["=="].append(rows - members[0] - (chosen * np.tile(steps, count)).scatter(owners, count))
+        self.rows["<="] += [(members[0] - rows).merged(), (rows - members[-1]).merged()]
+        if len(steps) > 1:
+            self.rows["<="].append(chosen.scatter(owners, count) - 1.0)

@@ -1,0 +1,91 @@
+"""Vectors of polynomials of degree at most two, with their products kept as products."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from spdsl.base.arrays import Array
+from spdsl.conic.affine import Affine
+
+MOST_GROUPS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Products:
+    """`mix` applied to the entrywise product of `left` and `right`; with no `right`, to the squares of `left`."""
+
+    mix: Affine
+    left: Affine
+    right: Affine | None
+
+
+@dataclass(frozen=True, eq=False)
+class Polynomial:
+    linear: Affine
+    products: tuple[Products, ...] = ()
+
+    @staticmethod
+    def product(left: Affine, right: Affine) -> "Polynomial":
+        each = Affine.of(np.arange(len(left)))
+        return Polynomial(
+            Affine.constant(np.zeros(len(left))), (Products(each, left, None if left.same_as(right) else right),)
+        )
+
+    @staticmethod
+    def total(parts: Sequence["Polynomial"]) -> "Polynomial":
+        return Polynomial(
+            Affine.total([part.linear for part in parts]), _few([group for part in parts for group in part.products])
+        )
+
+    @staticmethod
+    def stack(parts: Sequence["Polynomial"]) -> "Polynomial":
+        if len(parts) == 1:
+            return parts[0]
+        starts = np.cumsum([0] + [len(part) for part in parts])
+        zeros = np.zeros(starts[-1])
+        groups = [
+            Products(Affine(group.mix.rows + start, group.mix.cols, group.mix.vals, zeros), group.left, group.right)
+            for part, start in zip(parts, starts, strict=False)
+            for group in part.products
+        ]
+        return Polynomial(Affine.stack([part.linear for part in parts]), _few(groups))
+
+    def __len__(self) -> int:
+        return len(self.linear)
+
+    def mapped(self, operation: Callable[[Affine], Affine]) -> "Polynomial":
+        """The result of a linear operation on the rows."""
+        groups = tuple(Products(operation(group.mix), group.left, group.right) for group in self.products)
+        return Polynomial(operation(self.linear), groups)
+
+    def __getitem__(self, rows: Array) -> "Polynomial":
+        return self.mapped(lambda part: part[rows])
+
+    def __mul__(self, factor: Array | float) -> "Polynomial":
+        return self if isinstance(factor, float) and factor == 1 else self.mapped(lambda part: part * factor)
+
+    def merged(self) -> "Polynomial":
+        return self.mapped(lambda part: part.merged())
+
+    def quadratic_rows(self) -> Array:
+        """Which rows hold a product."""
+        return sum((group.mix.row_counts() for group in self.products), np.zeros(len(self))) > 0
+
+
+def _few(groups: Sequence[Products]) -> tuple[Products, ...]:
+    """Join the many groups of a written-out sum. A few stay apart, so that a dense one stays dense."""
+    if len(groups) <= MOST_GROUPS:
+        return tuple(groups)
+    joined = []
+    for alike in ([g for g in groups if g.right is None], [g for g in groups if g.right is not None]):
+        if alike:
+            starts = np.cumsum([0] + [len(group.left) for group in alike])
+            rows, vals = np.concatenate([g.mix.rows for g in alike]), np.concatenate([g.mix.vals for g in alike])
+            cols = np.concatenate([g.mix.cols + start for g, start in zip(alike, starts, strict=False)])
+            rights = [g.right for g in alike if g.right is not None]
+            mix = Affine(rows, cols, vals, alike[0].mix.const)
+            joined.append(
+                Products(mix, Affine.stack([g.left for g in alike]), Affine.stack(rights) if rights else None)
+            )
+    return tuple(joined)

@@ -1,0 +1,230 @@
+"""One quadratic function, factored where it came so."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from spdsl.base.arrays import EPS, NO_INDEX, Array, Matrix, dense, group_sums, peak
+from spdsl.base.limits import require_memory
+from spdsl.conic.affine import Affine
+from spdsl.passes.polynomial import Polynomial
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """With `y = z[index]`: `diagonal @ y^2 + weights @ (factor @ y + offset)^2 + y @ matrix @ y + linear(z)`."""
+
+    linear: Affine
+    index: Array = field(default_factory=lambda: NO_INDEX)
+    diagonal: Array = field(default_factory=lambda: np.zeros(0))
+    factor: Matrix | None = None
+    offset: Array = field(default_factory=lambda: np.zeros(0))
+    weights: Array = field(default_factory=lambda: np.zeros(0))
+    matrix: Matrix | None = None
+
+    @staticmethod
+    def of(row: Polynomial) -> "Quadratic":
+        """The function in a polynomial of one row."""
+        linear, singles, squares, pairs = [row.linear], [], [], []
+        for group in row.products:
+            mix = group.mix.merged()
+            left, weights = group.left[mix.cols], mix.vals
+            if not len(weights):
+                continue
+            if group.right is not None:
+                right = group.right[mix.cols]
+                pairs.append((left, right, weights))
+                linear.append(_cross_terms(left, right, weights))
+                continue
+            alone = (left.row_counts() == 1) & (left.const == 0)
+            if alone.any():
+                single = left[np.flatnonzero(alone)].merged()
+                singles.append((single.cols, weights[alone][single.rows] * single.vals**2))
+            if not alone.all():
+                squares.append((left[np.flatnonzero(~alone)], weights[~alone]))
+        used = [cols for cols, _ in singles] + [part.variables for part, _ in squares]
+        index = np.unique(np.concatenate([NO_INDEX, *used, *(part.variables for pair in pairs for part in pair[:2])]))
+        diagonal = sum(
+            (group_sums(np.searchsorted(index, cols), vals, len(index)) for cols, vals in singles), np.zeros(len(index))
+        )
+        matrix = _pair_matrix(pairs, index)
+        if matrix is not None and (matrix != 0).sum() == np.count_nonzero(matrix.diagonal()):
+            diagonal, matrix = diagonal + matrix.diagonal(), None
+        result = Quadratic(Affine.total(linear).merged(), index, diagonal, matrix=matrix)
+        if squares:
+            rows = Affine.stack([part for part, _ in squares])
+            return replace(
+                result, factor=rows.matrix(index), offset=rows.const, weights=np.concatenate([w for _, w in squares])
+            )
+        return (
+            result
+            if matrix is not None
+            else replace(result, index=index[diagonal != 0], diagonal=diagonal[diagonal != 0])
+        )
+
+    @property
+    def constant(self) -> float:
+        return float(self.linear.const[0])
+
+    @property
+    def is_linear(self) -> bool:
+        return len(self.index) == 0 and self.factor is None
+
+    @property
+    def is_diagonal(self) -> bool:
+        return self.factor is None and self.matrix is None
+
+    def is_finite(self) -> bool:
+        parts = [self.diagonal, self.offset**2 * self.weights, self.curvature, np.array(self.magnitude)]
+        return self.linear.is_finite() and all(np.isfinite(part).all() for part in parts)
+
+    def plus(self, terms: Affine) -> "Quadratic":
+        return replace(self, linear=(self.linear + terms).merged())
+
+    def scaled(self, by: float) -> "Quadratic":
+        matrix = None if self.matrix is None else self.matrix * by
+        return replace(
+            self, linear=self.linear * by, diagonal=self.diagonal * by, weights=self.weights * by, matrix=matrix
+        )
+
+    @cached_property
+    def curvature(self) -> Array:
+        """The diagonal of the Hessian."""
+        total = self.diagonal + (0 if self.matrix is None else self.matrix.diagonal())
+        if isinstance(self.factor, np.ndarray):
+            return total + np.einsum("i,ij,ij->j", self.weights, self.factor, self.factor)
+        return total if self.factor is None else total + self.weights @ self.factor**2
+
+    @cached_property
+    def magnitude(self) -> float:
+        """The largest coefficient."""
+        entries = 0.0 if self.matrix is None else float(abs(self.matrix).max())
+        return float(np.max([peak(self.curvature), peak(self.linear.vals), entries]))
+
+    def at(self, point: Array) -> float:
+        own = point[self.index]
+        value = self.linear.at(point)[0] + self.diagonal @ own**2
+        if self.factor is not None:
+            value += self.weights @ (self.factor @ own + self.offset) ** 2
+        return float(value if self.matrix is None else value + own @ (self.matrix @ own))
+
+    def gradient(self, point: Array) -> Array:
+        own = point[self.index]
+        half = self.diagonal * own + (0 if self.matrix is None else self.matrix @ own)
+        if self.factor is not None:
+            half = half + (self.weights * (self.factor @ own + self.offset)) @ self.factor
+        gradient = group_sums(self.linear.cols, self.linear.vals, len(point))
+        gradient[self.index] += 2 * half
+        return gradient
+
+    @cached_property
+    def hessian(self) -> Array:
+        """H, in the expansion `y @ H @ y + expanded(z)`."""
+        side = len(self.index)
+        require_memory(24.0 * side * side, f"a {side} x {side} quadratic form")
+        if self.factor is None and self.matrix is not None and not self.diagonal.any():
+            return dense(self.matrix)
+        whole = self.hessian_on(self.index)
+        return (whole + whole.T) / 2
+
+    def hessian_on(self, variables: Array) -> Array:
+        """H's rows and columns for some sorted unknowns, without forming the rest."""
+        inside = np.isin(variables, self.index)
+        own = np.searchsorted(self.index, variables[inside])
+        block = np.diag(self.diagonal[own])
+        if self.matrix is not None:
+            block += dense(self.matrix[own][:, own])
+        if self.factor is not None:
+            columns = self.factor[:, own]
+            block += dense(columns.T @ (columns * self.weights[:, None]))
+        whole = np.zeros((len(variables), len(variables)))
+        whole[np.ix_(inside, inside)] = block
+        return whole
+
+    @cached_property
+    def expanded(self) -> Affine:
+        if self.factor is None or not self.offset.any():
+            return self.linear
+        slope = 2 * (self.weights * self.offset) @ self.factor
+        return (self.linear + Affine.from_matrix(slope[None], self.index) + self.weights @ self.offset**2).merged()
+
+    @cached_property
+    def squares(self) -> tuple[Affine, Affine] | None:
+        """`(residuals, rest)` with the function equal to `||residuals||^2 + rest`; None unless it is convex."""
+        if self.matrix is None and (self.weights >= 0).all() and (self.diagonal >= 0).all():
+            used = np.flatnonzero(self.diagonal)
+            parts = [Affine.of(self.index[used]) * np.sqrt(self.diagonal[used])]
+            if self.factor is not None:
+                parts.append(self._factor_rows())
+            return Affine.stack(parts), self.linear
+        if (self.curvature < -EPS * self.magnitude).any() or (root := semidefinite_root(self.hessian)) is None:
+            return None
+        return complete_square(root, self.index, np.zeros(len(root)), self.expanded)
+
+    def _factor_rows(self) -> Affine:
+        roots = np.sqrt(self.weights)
+        if isinstance(self.factor, np.ndarray) and len(roots) > 1.5 * len(self.index) + 1:
+            short = np.linalg.qr(np.column_stack([self.factor, self.offset]) * roots[:, None], mode="r")
+            return Affine.from_matrix(short[:, :-1], self.index, short[:, -1])
+        return Affine.from_matrix(self.factor, self.index, self.offset) * roots
+
+
+def semidefinite_root(matrix: Array) -> Array | None:
+    """R with `R' R == matrix`, of full row rank; None if an eigenvalue is negative beyond rounding."""
+    scale = np.sqrt(np.maximum(np.diag(matrix), 0.0))
+    if matrix[scale == 0].any():
+        return None
+    unit = np.where(scale > 0, scale, 1.0)
+    balanced, noise = matrix / np.outer(unit, unit), 8 * len(matrix) * EPS
+    try:
+        root = np.linalg.cholesky(balanced).T
+        if np.diag(root).min(initial=1.0) > 1e-4:
+            return root * scale
+    except np.linalg.LinAlgError:
+        pass
+    values, vectors = np.linalg.eigh(balanced)
+    if values[0] < -100 * noise * values[-1]:
+        return None
+    kept = values > noise * values[-1]
+    return (vectors[:, kept] * np.sqrt(values[kept])).T * scale
+
+
+def complete_square(root: Array, index: Array, offset: Array, rest: Affine) -> tuple[Affine, Affine]:
+    """Move `rest`'s terms in `index` into `||root @ y + offset||^2`, if the root's rows span them."""
+    inside = np.isin(rest.cols, index)
+    if inside.any() and len(root):
+        slope = group_sums(np.searchsorted(index, rest.cols[inside]), rest.vals[inside], len(index))
+        unit = np.linalg.norm(root, axis=0)
+        unit[unit == 0] = 1.0
+        shift = np.linalg.lstsq((root / unit).T, slope / unit / 2, rcond=1e-7)[0]
+        if np.linalg.norm((2 * shift @ root - slope) / unit) <= 1e-12 * np.linalg.norm(slope / unit):
+            const = rest.const - shift @ (shift + 2 * offset)
+            offset, rest = offset + shift, Affine(rest.rows[~inside], rest.cols[~inside], rest.vals[~inside], const)
+    return Affine.from_matrix(root, index, offset), rest
+
+
+def _cross_terms(left: Affine, right: Affine, weights: Array) -> Affine:
+    """The part of `weights @ (left * right)` that is of degree below two."""
+    parts = [Affine.constant(weights @ (left.const * right.const))]
+    for one, other in ((left, right), (right, left)):
+        if other.const.any():
+            parts.append((one.with_const(np.zeros(len(one))) * (weights * other.const)).sum())
+    return Affine.total(parts)
+
+
+def _pair_matrix(pairs: list[tuple[Affine, Affine, Array]], index: Array) -> Matrix | None:
+    total = None
+    for left, right, weights in pairs:
+        if (plain := right.as_variables()) is not None:
+            left, right = right, left
+        else:
+            plain = left.as_variables()
+        product = right.matrix(index) * weights[:, None]
+        if plain is None or not np.array_equal(plain, index):
+            product = left.matrix(index).T @ product
+        total = product if total is None else total + product
+    if total is None:
+        return None
+    total = (total + total.T) / 2
+    return total if isinstance(total, np.ndarray) else total.tocsr()

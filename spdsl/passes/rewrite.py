@@ -1,0 +1,72 @@
+"""Exact rewrites of whole statements, made before anything is lowered."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from spdsl.model import algebra, atoms
+from spdsl.model.bind import BoundModel, Constraint
+from spdsl.model.nodes import Apply, Chain, Gather, Node, Sum, Total, Transposed, Variable, walk
+
+
+def _applies(node: Node, atom: type[atoms.Atom]) -> bool:
+    return isinstance(node, Apply) and isinstance(node.atom, atom)
+
+
+def norm_of_affine(node: Node) -> bool:
+    if not _applies(node, atoms.Norm2):
+        return False
+    below = [part for part in walk(node.operands) if not part.constant]
+    products = (
+        part for part in below if not isinstance(part, Sum | Gather) and sum(not f.constant for f in part.operands) > 1
+    )
+    return not any(isinstance(part, Apply) for part in below) and next(products, None) is None
+
+
+def square_norm(constraint: Constraint) -> Constraint | None:
+    """`||e||_2` against a constant becomes a quadratic against its square. None if this is no such constraint."""
+    if constraint.relation not in ("==", "<="):
+        return None
+    scale, core, offset = algebra.peel(constraint.value)
+    if not norm_of_affine(core) or not scale.all():
+        return None
+    span, radius = constraint.span, -offset / scale
+    squared = algebra.add(
+        [algebra.square(core, span), algebra.constant(radius * np.abs(radius), span)], (1.0, -1.0), span
+    )
+    return replace(constraint, value=algebra.times(algebra.constant(np.sign(scale), span), squared, span))
+
+
+def outer_products(model: BoundModel) -> dict[Variable, tuple[Constraint, Chain]]:
+    """Each matrix variable X that a constraint `X == x * x'` defines."""
+    found: dict[Variable, tuple[Constraint, Chain]] = {}
+    for constraint in model.constraints:
+        if constraint.relation == "==":
+            for matrix, product in (constraint.value.operands, constraint.value.operands[::-1]):
+                if isinstance(matrix, Variable) and isinstance(product, Chain) and not matrix.is_vector:
+                    vector, turned = product.operands[0], product.operands[-1]
+                    plain = isinstance(vector, Variable) and vector.shape[2] == 1 and len(product.operands) == 2
+                    if plain and isinstance(turned, Transposed) and turned.operands[0] is vector:
+                        found.setdefault(matrix, (constraint, product))
+    return found
+
+
+def on_the_vector(constraint: Constraint, vectors: dict[Node, Node]) -> Constraint | None:
+    """With X equal to x * x': `X >> 0` and `rank(X) <= 1` say nothing, and `card(X) <= c` is `card(x) <= sqrt(c)`."""
+    scale, core, offset = algebra.peel(constraint.value.original)
+    if scale.size > 1 or offset.size > 1 or scale.item() <= 0:
+        return constraint
+    limit, span = -offset.item() / scale.item(), constraint.span
+    if constraint.relation == ">>" and core in vectors and limit == 0:
+        return None
+    if constraint.relation == "<=" and _applies(core, atoms.Rank) and core.operands[0] in vectors and limit >= 1:
+        return None
+    flags = core.operands[0] if isinstance(core, Total) and core.size == 1 else core
+    if constraint.relation == "<=" and limit >= 0 and core.size == 1 and _applies(flags, atoms.Nonzero):
+        matrix = flags.operands[0]
+        if matrix in vectors and flags.size == matrix.size:
+            count = algebra.total(algebra.entrywise(atoms.Nonzero, [vectors[matrix]], flags.span), span)
+            return replace(
+                constraint, value=algebra.add([count, algebra.constant(np.sqrt(limit), span)], (1.0, -1.0), span)
+            )
+    return constraint

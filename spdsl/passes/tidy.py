@@ -1,0 +1,151 @@
+"""Exact passes from one normal form to a tidier one."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from spdsl.base.arrays import NO_INDEX, Array, group_maxima
+from spdsl.conic.affine import Affine
+from spdsl.passes.form import NormalForm, QuadraticRow
+
+TIE = 1e-12  # bounds that cross by less than this, relative to their size, are equal
+
+
+def _noted(form: NormalForm, count: int, what: str) -> NormalForm:
+    return replace(form, history=(*form.history, f"{what} ({count})")) if count else form
+
+
+def round_budgets(form: NormalForm) -> NormalForm:
+    """A limit on a plain count is written with coefficients of 1, and rounded down."""
+    rows = form.inequalities
+    counting = form.is_indicator | form.mask(np.concatenate([NO_INDEX, *(rank.output for rank in form.ranks)]))
+    most, least = group_maxima(rows.rows, rows.vals, len(rows)), -group_maxima(rows.rows, -rows.vals, len(rows))
+    plain = rows.within(counting) & (most > 0) & (most <= least * (1 + TIE))
+    if not plain.any():
+        return form
+    limit = -rows.const / np.where(plain, most, 1.0)
+    rounded = np.floor(limit + 1e-9)
+    rows = Affine(
+        rows.rows, rows.cols, np.where(plain[rows.rows], 1.0, rows.vals), np.where(plain, -rounded, rows.const)
+    )
+    return _noted(
+        replace(form, inequalities=rows),
+        int((plain & (limit > rounded + 1e-9)).sum()),
+        "fractional budgets rounded down",
+    )
+
+
+def solve_simple_quadratics(form: NormalForm) -> NormalForm:
+    """`x^2 == 1` and its like make x two-valued, and `||x||^2 <= 0` makes it zero."""
+    lower, upper, two_valued, kept = form.lower.copy(), form.upper.copy(), form.two_valued.copy(), []
+    for row in form.quadratics:
+        function, index = row.function, row.function.index
+        if (
+            function.is_diagonal
+            and (function.diagonal > 0).all()
+            and not function.linear.count
+            and function.constant >= 0
+        ):
+            lower[index], upper[index] = np.maximum(lower[index], function.constant), np.minimum(upper[index], 0.0)
+            continue
+        # A sphere in one dimension stays a sphere, so that its recipes still apply.
+        single = row.equality and len(index) == 1 and len(form.quadratics) > 1 and not two_valued[index[0]]
+        if single and np.isin(function.expanded.cols, index).all() and (leading := function.curvature[0]) != 0:
+            middle, free_term = -function.expanded.vals.sum() / leading / 2, function.expanded.const[0] / leading
+            if middle**2 > free_term and np.isinf([lower[index], upper[index]]).all():
+                reach = np.sqrt(middle**2 - free_term)
+                lower[index], upper[index], two_valued[index] = middle - reach, middle + reach, True
+                continue
+        kept.append(row)
+    solved = len(form.quadratics) - len(kept)
+    if not solved:
+        return form
+    return _noted(
+        replace(form, lower=lower, upper=upper, two_valued=two_valued, quadratics=tuple(kept)),
+        solved,
+        "quadratic constraints solved outright",
+    )
+
+
+def extract_bounds(form: NormalForm) -> NormalForm:
+    """A row in one unknown is a bound, and a budget of zero turns its indicators off."""
+    lower, upper, kept, moved = np.full(form.size, -np.inf), np.full(form.size, np.inf), [], 0
+    for rows, equality in ((form.equalities, True), (form.inequalities, False)):
+        single = rows.row_counts() == 1
+        if not equality:
+            spent = rows.within(form.is_indicator) & (rows.const == 0) & (rows.row_counts() > 0)
+            single |= spent & (group_maxima(rows.rows, -rows.vals, len(rows)) < 0)
+        if single.any():
+            ones = rows[np.flatnonzero(single)]
+            ends = -ones.const[ones.rows] / ones.vals + 0.0
+            np.minimum.at(upper, ones.cols[equality | (ones.vals > 0)], ends[equality | (ones.vals > 0)])
+            np.maximum.at(lower, ones.cols[equality | (ones.vals < 0)], ends[equality | (ones.vals < 0)])
+        kept.append(rows[np.flatnonzero(~single)])
+        moved += int(single.sum())
+    lower, upper = _within(form, lower, upper)
+    return _noted(
+        replace(form, lower=lower, upper=upper, equalities=kept[0], inequalities=kept[1]),
+        moved,
+        "rows in one unknown became bounds",
+    )
+
+
+def _within(form: NormalForm, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """The form's bounds cut down to these; a two-valued unknown keeps only its values that lie within."""
+    low, high = np.maximum(form.lower, lower), np.minimum(form.upper, upper)
+    if len(two := np.flatnonzero(form.two_valued)):
+        first, second = form.lower[two], form.upper[two]
+        slack = TIE * (np.abs(first) + np.abs(second))
+        has_first, has_second = ((end >= lower[two] - slack) & (end <= upper[two] + slack) for end in (first, second))
+        low[two], high[two] = np.where(has_first, first, second), np.where(has_second, second, first)
+        neither = two[~has_first & ~has_second]
+        low[neither], high[neither] = 1.0, 0.0
+    tied = (low > high) & (low - high <= TIE * np.abs(low))
+    return np.where(tied, high, low), high
+
+
+def settle_indicators(form: NormalForm) -> NormalForm:
+    """Fix the indicators that bounds decide, and drop those that nothing counts."""
+    links = form.links
+    if not len(links):
+        return form
+    lower, upper = _within(form, *form.with_choices(form.lower, form.upper))
+    lower[links.indicator[(lower[links.variable] > 0) | (upper[links.variable] < 0)]] = 1.0
+    can_vary = form.mask(links.indicator[(lower[links.variable] != 0) | (upper[links.variable] != 0)])
+    upper[form.is_indicator & ~can_vary] = 0.0
+    functions = [form.objective, *(row.function for row in form.quadratics)]
+    users = [
+        form.inequalities,
+        *(function.linear for function in functions),
+        *(each.argument for each in form.epigraphs),
+    ]
+    idle = form.is_indicator & ~form.mask(np.concatenate([part.variables for part in users]))
+    lower[idle] = np.maximum(lower[idle], upper[idle])
+    form = replace(form, lower=lower, upper=upper, links=links.only(~idle[links.indicator]))
+    return _noted(form, int(idle.sum()), "indicators that nothing counts were dropped")
+
+
+def scale(form: NormalForm) -> NormalForm:
+    """The objective and each quadratic constraint get a largest coefficient of 1, and equations a fixed sign."""
+    quadratics = []
+    for row in form.quadratics:
+        sign = -1.0 if row.equality and row.function.curvature.sum() < 0 else 1.0
+        quadratics.append(
+            QuadraticRow(row.function.scaled(sign / (row.function.magnitude or 1.0)), row.equality, row.label)
+        )
+    size, report = form.objective.magnitude or 1.0, form.report
+    report = replace(report, scale=report.scale * (np.sqrt(size) if report.root else size))
+    history = form.history if size == 1 else (*form.history, f"the objective was divided by {size:.6g}")
+    return replace(
+        form, objective=form.objective.scaled(1 / size), report=report, quadratics=tuple(quadratics), history=history
+    )
+
+
+PASSES: tuple[Callable[[NormalForm], NormalForm], ...] = (
+    scale,
+    round_budgets,
+    solve_simple_quadratics,
+    extract_bounds,
+    settle_indicators,
+)

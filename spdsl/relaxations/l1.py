@@ -1,0 +1,35 @@
+"""l1: each indicator may lie anywhere in [0, 1], with `L u <= w <= M u`.
+
+Valid because L and M are derived, never assumed. An entry with no finite bound costs nothing.
+"""
+
+import numpy as np
+
+from spdsl.conic.program import ConeProgram
+from spdsl.passes import convex
+from spdsl.relaxations.context import Context, link_by_bounds
+from spdsl.relaxations.contract import Decline, Relaxation
+
+
+def l1(context: Context) -> Relaxation | Decline:
+    form, found = context.form, context.structures
+    if not len(form.links) and not form.two_valued.any():
+        return Decline("the model has no card and no two-valued unknown")
+    if form.objective.squares is None:
+        return Decline("the objective is not convex")
+    notes = []
+
+    def build() -> ConeProgram:
+        out = convex.start(form, context.box)
+        convex.add_constraints(out, form)
+        link_by_bounds(out, form, context.box)
+        lower, upper = (end[form.links.variable] for end in context.box)
+        if endless := int((np.isinf(lower) | np.isinf(upper)).sum()):
+            notes.append(
+                f"no finite bound follows for {endless} of the {len(lower)} entries under card, so l1 cannot charge for them; a limit on a norm would give one"
+            )
+        return out.build(convex.add_objective(out, form.objective))
+
+    maths = ["card(w) becomes sum(u), with 0 <= u <= 1", "L .* u <= w <= M .* u, for derived bounds L and M"]
+    dropped = [row.label for row in form.quadratics if not row.convex] + context.unranked()
+    return Relaxation(maths, build, found.entries + 4 * len(form.links), found.sides, dropped, notes, needs_bounds=True)

@@ -1,0 +1,149 @@
+"""The structure of best subset: a sum of squares, with a budget or a penalty on the unknowns' count."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from spdsl.base.arrays import Array, dense
+from spdsl.base.clock import Deadline
+from spdsl.engines.regression import Fit, Regression, stepwise
+from spdsl.passes.form import NormalForm
+from spdsl.passes.quadratic import complete_square
+from spdsl.relaxations.sparsity import not_zero, side_constraints, sparsity
+
+MOST_DENSIFIED = 2e7  # entries
+MISFIT = 1e-6  # the share of ||b||^2 that a system's residual must leave to count as one more nonzero
+
+
+@dataclass(eq=False)
+class LeastSquares:
+    """The form's objective is at least `constant + unit * (problem's objective at z[index])`."""
+
+    form: NormalForm
+    index: Array
+    problem: Regression
+    unit: float
+    constant: float
+    exact: bool
+    dropped: list[str]
+    fill: Callable[[Array], None] | None = None  # sets the unknowns that were projected out
+    best: Fit | None = None
+
+    def to_form(self, value: float) -> float:
+        return self.constant + self.unit * value
+
+    def fit(self, deadline: Deadline) -> Fit:
+        self.best = self.best or stepwise(self.problem, deadline=deadline)
+        return self.best
+
+    def point(self, x: Array) -> Array:
+        point = np.clip(0.0, self.form.lower, self.form.upper)
+        point[self.index] = x
+        if self.fill:
+            self.fill(point)
+        point[self.form.links.indicator[point[self.form.links.variable] != 0]] = 1.0
+        return point
+
+    def candidates(self, x: Array) -> list[Array]:
+        return [self.point(x)]
+
+
+def match_least_squares(form: NormalForm) -> LeastSquares | None:
+    function, linked = form.objective, form.mask(form.links.variable)
+    variables = function.index
+    sparse = linked[variables] & not_zero(form, variables)
+    if not sparse.any() or function.is_diagonal:
+        return None
+    ridge, rest = function.diagonal, function.linear
+    if function.factor is not None and function.matrix is None and form.is_indicator[rest.cols].all():
+        if (ridge < 0).any() or (function.weights < 0).any() or _too_sparse(function.factor):
+            return None
+        unit = float(function.weights.max())
+        roots = np.sqrt(function.weights / unit)
+        matrix, target = dense(function.factor), -function.offset * roots
+        matrix = matrix if (roots == 1).all() else matrix * roots[:, None]
+    else:
+        if function.squares is None or len(function.squares[0]) * len(variables) > MOST_DENSIFIED:
+            return None
+        residuals, rest = function.squares
+        residuals, rest = complete_square(residuals.dense(variables), variables, residuals.const, rest)
+        if not form.is_indicator[rest.cols].all() or len(residuals) == 0:
+            return None
+        matrix, target, ridge, unit = residuals.dense(variables), -residuals.const, np.zeros(len(variables)), 1.0
+    counts = sparsity(form, variables[sparse])
+    dropped = side_constraints(form, counts, np.zeros(len(form.equalities), dtype=bool))
+    free = ~linked[variables] & not_zero(form, variables)
+    columns, fill = matrix if sparse.all() else matrix[:, sparse], None
+    if free.any():
+        columns, target, fill = _projected(
+            columns, target, matrix[:, free], ridge[free] / unit, variables[sparse], variables[free]
+        )
+    problem = _regression(columns, target, ridge[sparse] / unit, counts.penalty / unit, counts.budget)
+    return LeastSquares(
+        form, variables[sparse], problem, unit, float(rest.const[0]), counts.exact and not dropped, dropped, fill
+    )
+
+
+def match_equations(form: NormalForm) -> LeastSquares | None:
+    """The sparsest solution of linear equations, bounded by least squares with a small penalty.
+
+    A solution's value there is its count times the penalty, so no count can be below the optimum over the penalty.
+    """
+    function, linked = form.objective, form.mask(form.links.variable[form.links.variable < form.own])
+    rows = form.equalities[np.flatnonzero(form.equalities.within(linked))]
+    index = rows.variables
+    if (
+        not function.is_linear
+        or not form.is_indicator[function.linear.cols].all()
+        or not rows.const.any()
+        or len(rows) * len(index) > MOST_DENSIFIED
+    ):
+        return None
+    index = index[not_zero(form, index)]
+    counts = sparsity(form, index)
+    if counts.penalty == 0:
+        return None
+    matrix = rows.without(~form.mask(index)).dense(index)
+    # Whitening the rows changes no solution, and makes the residual of a near miss mean the same in any units.
+    balanced = matrix / np.maximum(np.linalg.norm(matrix, axis=0), 1e-300)
+    lengths = np.maximum(np.linalg.norm(balanced, axis=1), 1e-150)
+    left, values, _ = np.linalg.svd(balanced / lengths[:, None], full_matrices=False)
+    whiten = (left / np.maximum(values, 1e-3 * values[0])).T / lengths
+    target = whiten @ -rows.const
+    if (penalty := MISFIT * float(target @ target)) == 0:
+        return None
+    problem = _regression(whiten @ matrix, target, np.zeros(len(index)), penalty, counts.budget)
+    # A hundredth of a count covers the search's rounding, which the small penalty magnifies.
+    return LeastSquares(
+        form, index, problem, counts.penalty / penalty, function.constant - 0.01 * counts.penalty, False, []
+    )
+
+
+def _too_sparse(factor: Array) -> bool:
+    return not isinstance(factor, np.ndarray) and factor.shape[0] * factor.shape[1] > MOST_DENSIFIED
+
+
+def _regression(matrix: Array, target: Array, ridge: Array, penalty: float, budget: int) -> Regression:
+    return Regression(matrix, target, ridge, penalty, budget, np.einsum("ij,ij->j", matrix, matrix))
+
+
+def _projected(
+    columns: Array, target: Array, others: Array, ridge: Array, index: Array, free: Array
+) -> tuple[Array, Array, Callable[[Array], None]]:
+    """Take out the columns that no card counts, such as an intercept."""
+    others = np.vstack([others, np.diag(np.sqrt(ridge))[ridge > 0]])
+    extra = len(others) - len(columns)
+    columns, target = np.pad(columns, ((0, extra), (0, 0))), np.pad(target, (0, extra))
+    unit = np.maximum(np.linalg.norm(others, axis=0), 1e-300)
+    left, values, right = np.linalg.svd(others / unit, full_matrices=False)
+    kept = values > 1e-11
+    basis, inverse = left[:, kept], right[kept].T / values[kept] / unit[:, None]
+    along = basis.T @ columns
+
+    def fill(point: Array) -> None:
+        point[free] = inverse @ (basis.T @ target - along @ point[index])
+
+    rest = columns - basis @ along
+    rest[:, np.linalg.norm(rest, axis=0) <= 1e-13 * np.linalg.norm(columns, axis=0)] = 0.0
+    return rest, target - basis @ (basis.T @ target), fill

@@ -1,0 +1,108 @@
+"""shor, strong, minors and dd: four choices of rows on the one lifting."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from spdsl.conic.affine import Affine
+from spdsl.conic.program import ConeProgram
+from spdsl.passes import convex
+from spdsl.relaxations import lifting
+from spdsl.relaxations.context import Context
+from spdsl.relaxations.contract import Decline, Relaxation
+from spdsl.relaxations.lifting import Lifting
+
+LIFT = "X stands for x * x': each quadratic is linear in X, and each linear equation is multiplied by x"
+STRONG_ROWS = "products of linear bounds; in a ball, sum_j X_ij^2 <= X_ii * u_i, ||X||_1 <= sum(u) and (sum_j |X_ij|)^2 <= k * X_ii * u_i"
+
+
+def _recipe(
+    context: Context, add_rows: Callable[[Lifting], None], maths: Sequence[str], density: float, semidefinite: bool
+) -> Relaxation | Decline:
+    form, found = context.form, context.structures
+    side = len(lifting.lifted_unknowns(form))
+    if side == 0:
+        return Decline("the model has no quadratic term to lift")
+
+    def build() -> ConeProgram:
+        lifted = Lifting(context)
+        add_rows(lifted)
+        return lifted.finish()
+
+    entries = found.entries + density * side**2 + float(side) * form.equalities.count
+    relaxation = Relaxation([LIFT, *maths], build, entries, found.sides + [side + 1] * semidefinite, context.unranked())
+    relaxation.read = lambda point, request: lifting.hints(
+        form, point, relaxation.program.names[_name(relaxation.program)], request
+    )
+    return relaxation
+
+
+def _name(program: ConeProgram) -> str:
+    """X, unless the model has taken that name."""
+    return max((name for name in program.names if name.rstrip("_") == "X"), key=lambda name: program.names[name].min())
+
+
+def shor(context: Context) -> Relaxation | Decline:
+    def rows(lifted: Lifting) -> None:
+        lifted.add_semidefinite()
+        lifted.add_perspectives()
+
+    return _recipe(context, rows, ["[1, x'; x, X] >> 0", "x_i^2 <= X_ii * u_i"], 1.5, semidefinite=True)
+
+
+def _strong_rows(lifted: Lifting) -> None:
+    lifted.add_perspectives()
+    lifted.add_products()
+    lifted.add_ball_rows()
+
+
+def strong(context: Context) -> Relaxation | Decline:
+    def rows(lifted: Lifting) -> None:
+        lifted.add_semidefinite()
+        _strong_rows(lifted)
+
+    return _recipe(context, rows, ["[1, x'; x, X] >> 0", "x_i^2 <= X_ii * u_i", STRONG_ROWS], 8.0, semidefinite=True)
+
+
+def _minors_of(lifted: Lifting) -> tuple[Affine, Affine, Affine]:
+    """For each 2 x 2 principal minor of `[1, x'; x, X]`: its diagonal entries, and the one off the diagonal."""
+    side, entries = lifted.side + 1, lifted.bordered()
+    i, j = np.triu_indices(side, 1)
+    return entries[i * (side + 1)], entries[j * (side + 1)], entries[i * side + j]
+
+
+def minors(context: Context) -> Relaxation | Decline:
+    def rows(lifted: Lifting) -> None:
+        first, second, between = _minors_of(lifted)
+        lifted.out.squares(first, second, between, np.arange(len(first)), "X_ij^2 <= X_ii * X_jj")
+        _strong_rows(lifted)
+        # The minors alone let a convex quadratic's lifted value fall below its true one, even without end.
+        for function in (lifted.form.objective, *(row.function for row in lifted.form.quadratics)):
+            if not function.is_diagonal and function.squares is not None:
+                convex.at_most_zero(
+                    lifted.out, function, "a convex quadratic is at most its lifted value", lifted.linearised(function)
+                )
+
+    return _recipe(
+        context, rows, ["X_ij^2 <= X_ii * X_jj, and x_i^2 <= X_ii * u_i", STRONG_ROWS], 9.0, semidefinite=False
+    )
+
+
+def dd(context: Context) -> Relaxation | Decline:
+    def rows(lifted: Lifting) -> None:
+        first, second, between = _minors_of(lifted)
+        # Each unknown is measured against its own range, so that the rows mean the same in any units.
+        reach = np.maximum(*(np.abs(end[lifted.index]) for end in context.linear_box))
+        for ball in context.structures.balls:
+            reach[np.searchsorted(lifted.index, ball.index)] = 1 / ball.scale
+        reach = np.append(1.0, np.where(np.isfinite(reach) & (reach > 0), reach, 1.0))
+        i, j = np.triu_indices(len(reach), 1)
+        sums = first * (reach[j] / reach[i]) + second * (reach[i] / reach[j])
+        lifted.out.nonneg(
+            Affine.stack([lifted.diagonal, sums - between * 2.0, sums + between * 2.0]), "2 |X_ij| <= X_ii + X_jj"
+        )
+        lifted.add_products()
+        lifted.add_ball_rows(linear_only=True)
+
+    maths = ["2 |X_ij| <= X_ii + X_jj", "products of linear bounds; in a ball, X_ii <= u_i and ||X||_1 <= sum(u)"]
+    return _recipe(context, rows, maths, 8.0, semidefinite=False)

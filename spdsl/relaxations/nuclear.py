@@ -1,0 +1,88 @@
+"""nuclear: `||E||_* <= M rank(E)`, for a derived bound M on the spectral norm of E.
+
+Valid because the nuclear norm is a sum of rank(E) singular values, each at most M.
+"""
+
+import numpy as np
+
+from spdsl.base.arrays import Array
+from spdsl.conic.affine import Affine
+from spdsl.conic.program import Builder, ConeProgram
+from spdsl.model.atoms import Spectral
+from spdsl.passes import convex
+from spdsl.passes.form import Epigraph
+from spdsl.relaxations.context import Context, link_by_bounds
+from spdsl.relaxations.contract import Decline, Relaxation
+
+
+def nuclear(context: Context) -> Relaxation | Decline:
+    form, found = context.form, context.structures
+    if not form.ranks:
+        return Decline("the model has no rank")
+    if form.objective.squares is None:
+        return Decline("the objective is not convex")
+    notes = []
+
+    def build() -> ConeProgram:
+        out = convex.start(form, context.box)
+        convex.add_constraints(out, form)
+        link_by_bounds(out, form, context.box)
+        for rank in form.ranks:
+            for output, entries, limit in zip(
+                rank.output, matrices(rank), _spectral_limits(context, rank), strict=True
+            ):
+                if np.isfinite(limit):
+                    norm = (
+                        sum(Affine.of(np.diag(part)).sum() for part in enclose(out, entries, rank.atom.shape, limit))
+                        * 0.5
+                    )
+                    out.nonneg(Affine.of([output]) * limit - norm, f"||E||_* <= M * {rank.label}")
+                else:
+                    notes.append(
+                        f"no finite bound follows for the matrix in {rank.label}, so its nuclear norm only finds points; a limit on its norm would give one"
+                    )
+        return out.build(convex.add_objective(out, form.objective))
+
+    sides = [sum(rank.atom.shape) for rank in form.ranks]
+    maths = ["[W1, E; E', W2] >> 0", "(trace(W1) + trace(W2)) / 2 <= M * rank(E), for a derived bound M on ||E||_2"]
+    dropped = [row.label for row in form.quadratics if not row.convex]
+    return Relaxation(
+        maths,
+        build,
+        found.entries + sum(side**2 for side in sides),
+        found.sides + sides,
+        dropped,
+        notes,
+        needs_bounds=True,
+    )
+
+
+def matrices(rank: Epigraph) -> list[Affine]:
+    return [rank.argument[rows] for rows in np.arange(len(rank.argument)).reshape(rank.atom.count, -1)]
+
+
+def enclose(out: Builder, entries: Affine, shape: tuple[int, int], limit: float = np.inf) -> tuple[Array, Array]:
+    """W1 and W2 with `[W1, E; E', W2] >> 0`. The least mean of their traces is the nuclear norm of E."""
+    side = sum(shape)
+    first, second = (out.symmetric(size, box=(-limit, limit)) for size in shape)
+    places = np.arange(side * side).reshape(side, side)
+    blocks = [places[: shape[0], : shape[0]], places[shape[0] :, shape[0] :], places[: shape[0], shape[0] :]]
+    rows = Affine.stack([Affine.of(first), Affine.of(second), entries * 2.0])
+    out.semidefinite(
+        rows.scatter(np.concatenate([block.ravel() for block in blocks]), places.size), side, "[W1, E; E', W2] >> 0"
+    )
+    return first, second
+
+
+def _spectral_limits(context: Context, rank: Epigraph) -> Array:
+    form, rows = context.form, rank.argument.merged()
+    lower, upper = rows.interval(*context.box)
+    limits = rank.atom.size(lower, np.maximum(-lower, upper))
+    for each in form.epigraphs:
+        if isinstance(each.atom, Spectral) and each.atom.shape == rank.atom.shape and each.argument.same_as(rows):
+            limits = np.minimum(limits, context.box[1][each.output])
+    for ball in context.structures.balls:
+        if rows.within(form.mask(ball.index)).all() and (rows.row_counts() <= 1).all() and not rows.const.any():
+            stretch = np.bincount(rows.cols, rows.vals**2, form.size)[ball.index] / ball.scale**2
+            limits = np.minimum(limits, np.sqrt(stretch.max()))
+    return limits

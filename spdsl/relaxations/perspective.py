@@ -1,0 +1,159 @@
+"""perspective: split a convex quadratic into `sum d_i w_i^2` and a convex rest, and put `w_i^2 / u_i` for `w_i^2`.
+
+Valid because the two are equal where u is 1, and w is 0 where u is 0.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from spdsl.base.arrays import Array, largest
+from spdsl.conic.affine import Affine
+from spdsl.conic.duality import Bound
+from spdsl.conic.intervals import square_interval
+from spdsl.conic.program import ConeProgram
+from spdsl.engines import perspective as engine
+from spdsl.engines.diagonal import largest_weights
+from spdsl.engines.regression import stepwise
+from spdsl.passes import convex
+from spdsl.passes.form import NormalForm
+from spdsl.passes.quadratic import Quadratic, semidefinite_root
+from spdsl.relaxations.context import Context, link_by_bounds
+from spdsl.relaxations.contract import Decline, Engine, Hints, Outcome, Relaxation, Request
+from spdsl.relaxations.least_squares import LeastSquares
+
+LARGEST_EXTRACTION = 1500
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """`||residuals||^2 + rest + weights @ z[variables]^2`."""
+
+    residuals: Affine
+    rest: Affine
+    variables: Array
+    weights: Array
+
+
+def perspective(context: Context) -> Relaxation | Decline:
+    form, found = context.form, context.structures
+    if not len(form.links):
+        return Decline("the model has no card")
+    maths = [
+        "each convex quadratic is sum(d_i * w_i^2) plus a convex rest",
+        "w_i^2 becomes s_i, with w_i^2 <= s_i * u_i and 0 <= u_i <= 1",
+    ]
+    functions = [form.objective, *(row.function for row in form.quadratics)]
+    native = ridge_engine(found.least_squares) if found.least_squares and found.least_squares.exact else None
+    if not native:
+        if form.objective.squares is None:
+            return Decline("the objective is not convex")
+        splits = [_split(form, function) for function in functions]
+        if not any(splits):
+            return Decline(
+                "needs a ball, a ridge, or another convex quadratic that curves in each of some entries under card"
+            )
+
+    def build() -> ConeProgram:
+        return _program(context, functions, [_split(form, function) for function in functions] if native else splits)
+
+    dropped = [row.label for row in form.quadratics if not row.convex] + context.unranked()
+    return Relaxation(maths, build, found.entries + 6 * len(form.links), found.sides, dropped, engine=native)
+
+
+def _program(context: Context, functions: list[Quadratic], splits: list[Split | None]) -> ConeProgram:
+    form, links = context.form, context.form.links
+    out = convex.start(form, context.box)
+    squared = np.unique(np.concatenate([split.variables for split in splits if split]))
+    above = np.full(form.size, -1)
+    above[squared] = out.variables(
+        len(squared), "s", box=square_interval(context.box[0][squared], context.box[1][squared])
+    )
+    used = above[links.variable] >= 0
+    variables, indicators = links.variable[used], links.indicator[used]
+    out.squares(
+        Affine.of(above[variables]),
+        Affine.of(indicators),
+        Affine.of(variables),
+        np.arange(len(variables)),
+        "w_i^2 <= s_i * u_i",
+    )
+    link_by_bounds(out, form, context.linear_box)
+
+    def parts(function: Quadratic, split: Split | None) -> tuple[Affine, Affine] | None:
+        return (
+            (split.residuals, split.rest + (Affine.of(above[split.variables]) * split.weights).sum())
+            if split
+            else function.squares
+        )
+
+    for row, split in zip(form.quadratics, splits[1:], strict=True):
+        if found := parts(row.function, split):
+            convex.limit_squares(out, found[0], -found[1], row.label)
+    residuals, rest = parts(functions[0], splits[0]) or (Affine.constant([]), Affine.constant(0.0))
+    return out.build(rest + convex.above_squares(out, residuals, "t >= the objective's other squares"))
+
+
+def _split(form: NormalForm, function: Quadratic) -> Split | None:
+    outright = form.mask(form.links.variable)[function.index] & (function.diagonal > 0)
+    if outright.any() and (rest := replace(function, diagonal=function.diagonal * ~outright).squares):
+        # A ridge is the diagonal. Squares of a few single unknowns among other rows are not, so then extract.
+        if function.is_diagonal or outright.sum() == form.mask(form.links.variable)[function.index].sum():
+            return Split(*rest, function.index[outright], function.diagonal[outright])
+        return _extracted(form, function) or Split(*rest, function.index[outright], function.diagonal[outright])
+    return _extracted(form, function)
+
+
+def _extracted(form: NormalForm, function: Quadratic) -> Split | None:
+    """With v the residuals and each entry `w = g'v + w0`, `||v||^2 = v'(I - G'DG)v + sum d (w - w0)^2`."""
+    index, links = function.index, form.links
+    variables, first = np.unique(links.variable, return_index=True)
+    usable = np.flatnonzero(links.entries[first].within(form.mask(index)))
+    if not 0 < len(usable) <= LARGEST_EXTRACTION or len(index) > LARGEST_EXTRACTION or function.squares is None:
+        return None
+    (residuals, rest), entries = function.squares, links.entries[first[usable]]
+    root, wanted = residuals.dense(index), entries.dense(index)
+    unit = np.maximum(np.linalg.norm(root, axis=0), 1e-100)
+    rows = (wanted / unit) @ np.linalg.pinv(root / unit, rcond=1e-6)
+    spanned = np.linalg.norm((rows @ root - wanted) / unit, axis=1) <= 1e-9 * np.linalg.norm(wanted / unit, axis=1)
+    if not spanned.any():
+        return None
+    rows, variables = rows[spanned], variables[usable[spanned]]
+    weights, centre = largest_weights(rows), entries.const[spanned] - rows @ residuals.const
+    remainder = semidefinite_root(np.eye(len(root)) - rows.T @ (rows * weights[:, None]))
+    if remainder is None:
+        return None
+    short = np.linalg.qr(remainder @ np.column_stack([root, residuals.const]), mode="r")
+    rest = rest + (Affine.of(variables) * (-2 * weights * centre)).sum() + weights @ centre**2
+    return Split(Affine.from_matrix(short[:, :-1], index, short[:, -1]), rest, variables, weights)
+
+
+def ridge_engine(structure: LeastSquares) -> Engine | None:
+    problem = structure.problem
+    if not (problem.ridge > 0).all():
+        return None
+
+    def solve(request: Request) -> Outcome:
+        accuracy, best = request.accuracy or 1e-8, structure.fit(request.deadline)
+        found = engine.solve(problem, best.vector(problem.size), accuracy, request.deadline)
+        support = largest(
+            found.indicators, min(problem.budget, int((found.indicators > (0.5 if problem.penalty else 0)).sum()))
+        )
+        rounded = stepwise(problem, support, request.deadline)
+        hints = Hints(
+            [structure.point(found.coefficients)],
+            [structure.point(fit.vector(problem.size)) for fit in (best, rounded)],
+        )
+        return Outcome(
+            "native",
+            Bound(structure.to_form(found.bound)),
+            {"residual": found.residual},
+            hints,
+            found.error <= max(accuracy, 1e-6),
+        )
+
+    def recheck(certificate: dict[str, Any]) -> Bound:
+        return Bound(structure.to_form(engine.dual_bound(problem, np.array(certificate["residual"], float))[0]))
+
+    return Engine(solve, recheck, 1e-8 * problem.matrix.size)

@@ -1,0 +1,1 @@
+"""Points, searches and the strategy that joins them to relaxations."""

@@ -1,0 +1,40 @@
+"""For an infeasible model, a small set of constraints that cannot hold together."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from spdsl.base.clock import Deadline
+from spdsl.base.errors import SpdslError
+from spdsl.model.bind import BoundModel
+from spdsl.passes.form import NormalForm
+from spdsl.passes.normalise import normalise
+
+MOST_CONSTRAINTS = 40
+SECONDS = 2.0
+
+
+def conflict_note(
+    model: BoundModel, deadline: Deadline, infeasible: Callable[[BoundModel, NormalForm, float], bool]
+) -> list[str]:
+    """Leave out each constraint in turn, and keep it out if the rest are still proven infeasible."""
+    deadline = Deadline.after(min(SECONDS, deadline.remaining / 2))
+    needed = list(dict.fromkeys(constraint.label for constraint in model.constraints))
+    if len(needed) > MOST_CONSTRAINTS:
+        return []
+    for label in [label for label in reversed(needed) if not label.endswith(" nonneg")] + [
+        label for label in needed if label.endswith(" nonneg")
+    ]:
+        if deadline.passed:
+            break
+        rest = [each for each in model.constraints if each.label in needed and each.label != label]
+        smaller = replace(model, objective=None, constraints=rest)
+        try:
+            if infeasible(smaller, normalise(smaller), deadline.remaining + 1e-3):
+                needed.remove(label)
+        except SpdslError:
+            continue
+    return (
+        [f"these cannot hold together: {'; '.join(needed)}" if len(needed) > 1 else f"this cannot hold: {needed[0]}"]
+        if needed
+        else []
+    )

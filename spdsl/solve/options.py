@@ -1,0 +1,55 @@
+"""What a solve is asked to do."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from spdsl.backends import choice
+from spdsl.base.errors import ModelError
+from spdsl.relaxations.table import check_name
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """The state of a running solve, in the model's own sense."""
+
+    objective: float | None
+    bound: float | None
+    gap: float | None
+    nodes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    relax: str | None = None
+    solver: str | None = None
+    gap: float = 1e-4
+    time_limit: float = 60.0
+    seed: int = 0
+    accuracy: float | None = None  # of a relaxation's bound
+    effort: float = math.inf  # a limit on counted work, in nominal seconds, which unlike time repeats exactly
+    heuristics: bool = True
+    progress: Callable[[Progress], None] | None = None
+
+    def __post_init__(self) -> None:
+        if self.relax is not None:
+            check_name(self.relax)
+        if self.solver not in (None, choice.NATIVE):
+            choice.named(str(self.solver))
+        for name, holds, should in (
+            ("gap", isinstance(self.gap, Real) and 0 <= self.gap < math.inf, "0 or more"),
+            ("time_limit", isinstance(self.time_limit, Real) and self.time_limit > 0, "a positive number of seconds"),
+            ("seed", isinstance(self.seed, Integral) and self.seed >= 0, "a whole number, 0 or more"),
+            (
+                "accuracy",
+                self.accuracy is None or (isinstance(self.accuracy, Real) and 1e-10 <= self.accuracy < 1),
+                "from 1e-10 up to 1",
+            ),
+        ):
+            if not holds:
+                raise ModelError(f"the {name.replace('_', ' ')} must be {should}, not {getattr(self, name)}")
+
+    @property
+    def conic_solver(self) -> str | None:
+        return None if self.solver == choice.NATIVE else self.solver

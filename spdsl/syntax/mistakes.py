@@ -1,0 +1,68 @@
+"""Syntax errors in plain words, with the fix for habits from other languages."""
+
+import re
+from difflib import get_close_matches
+
+from spdsl.base.errors import ModelError, Source, Span
+
+KEYWORDS = (
+    *("param", "var", "let", "minimize", "maximize", "subject", "to", "from", "columns", "except", "where"),
+    *("header", "noheader", "for", "in", "nonneg", "integer", "symmetric", "psd", "partial", "binary"),
+)
+
+# Each pattern is tried around the place where parsing stopped; its group must touch that place.
+HABITS = (
+    (r"(@)", "@ is not an operator", "* is the matrix product: write x' * y for an inner product"),
+    (r"(\*\*)", "** is not an operator", "write x^2, or sum_squares(x) for a vector"),
+    (r"(\.T\b)", ".T is not an operator", "write x' for the transpose"),
+    (r"(\.\^)", ".^ is not an operator", "write x .* x"),
+    (r"(\./)", "./ is not an operator", "/ divides entrywise by data"),
+    (r"\b(?:cp|np|cvx|cvxpy|numpy)(\.)", "functions have no module prefix", "write sum(x), not cp.sum(x)"),
+    (r"\b[0-9]+(\.)(?![.0-9*])", "a number cannot end in a point", "write 1 or 1.0"),
+    (r"(=<|=>)", "this comparison is written the other way round", "write <= or >="),
+    (r"(!=|~=)", "!= cannot be used in an expression", "count nonzero entries with card(x)"),
+    (r"(?<!\|)(\|)(?!\|)", "single bars are not an operator", "write abs(x), or ||x||_2 for a norm"),
+    (r"(%|//)", "this does not start a comment", "comments start with #"),
+    (r"^\s*(s\.t\.|st\b|s\.t\b)", "constraints follow `subject to`", "write subject to"),
+    (r"(\")[^\"]*$", "this string is never closed", 'add a closing "'),
+    (r"\bfrom\s+(\S)", "a path goes in double quotes", 'write from "data.csv"'),
+    (r"(?:\[[^\]]*|\bin\s+)\w+\s*(:)\s*\w", "a range is written with two points", "write 1..n"),
+    (r"(;)\s*$", "a statement does not end in ;", "remove it"),
+    (r"\b[0-9.]+\s*([^\W\d]\w*|\()", "an operator is missing", "write 2 * x, with the *"),
+)
+
+
+def syntax_error(source: Source, start: int, end: int, expected: set[str]) -> ModelError:
+    """The error for an unexpected token or character at `start`."""
+    text, span = source.text, Span(source, start, end)
+    line_start = max(text.rfind("\n", 0, start) + 1, start - 200)
+    line = text[line_start : start + 200].split("\n")[0]
+    found = text[start:end]
+    for pattern, message, hint in HABITS if found not in KEYWORDS else ():
+        for match in re.finditer(pattern, line):
+            if match.start(1) <= start - line_start <= match.end(1):
+                return ModelError(message, Span(source, line_start + match.start(1), line_start + match.end(1)), hint)
+    first_word = re.match(r"\s*([^\W\d]\w*)\s+[\w|(]", line)
+    if first_word and first_word[1] not in KEYWORDS and (close := _keyword_like(first_word[1], KEYWORDS[:6])):
+        place = Span(source, line_start + first_word.start(1), line_start + first_word.end(1))
+        return ModelError(f"{first_word[1]} does not start a statement", place, f"did you mean {close}?")
+    if found == "=" and "COMPARE" in expected:
+        return ModelError("= names a value; it does not compare", span, "write == in a constraint, or let NAME = ...")
+    if found in KEYWORDS and "NAME" in expected:
+        return ModelError(f"{found} is a reserved word", span, "choose another name")
+    if found.strip() == "":
+        if "COMPARE" in expected and not line.lstrip().startswith(KEYWORDS[:5]):
+            advice = "add ==, <= or >=; to continue a line, end the one before it with an operator"
+            return ModelError("this line is not a whole statement", span, advice)
+        return ModelError("the statement ends too early", span)
+    before = text[max(0, start - 2000) : start]
+    if before.count("[") > before.count("]") and found[0] not in ")]},;":
+        return ModelError(f"unexpected {found[:40]}", span, "in a matrix, separate entries with , and rows with ;")
+    close = _keyword_like(found, tuple(word for word in KEYWORDS if word.upper() in expected))
+    return ModelError(f"unexpected {found[:40]}", span, f"did you mean {close}?" if close else None)
+
+
+def _keyword_like(word: str, keywords: tuple[str, ...]) -> str | None:
+    word = word.lower()[:40]
+    shortened = [keyword for keyword in keywords if len(word) >= 3 and keyword[:3] == word[:3]]
+    return next(iter(get_close_matches(word, keywords, n=1) + shortened), None)
