@@ -16,7 +16,6 @@ from spdsl.conic.scaling import Scaling, by_coefficients, by_solution, unscaled
 
 ACCURACY = 1e-6
 REACH = 10.0  # an uncertified bound holds if an optimal point is at most this many times the solver's
-INFEASIBLE_REACH = 1e6
 
 
 @dataclass(eq=False)
@@ -108,8 +107,10 @@ def _absorb(
         if found is not None and _is_ray(scaled, found):
             best.ray = reduced.point(found * scaling.columns) - reduced.fixed_point
     elif raw.claim == "infeasible":
-        if dual is not None:
-            _record(best, program, duality.Certificate(dual, infeasible=True, reach=INFEASIBLE_REACH * np.abs(units)))
+        for floor in (1e-8, 0.0, 1e-5) if dual is not None and raw.dual is not None else ():
+            if best.bound.value < np.inf:  # the rows that take no part hold noise, which spoils a free unknown's residual
+                taking_part = reduced.dual(np.abs(raw.dual) > floor * peak(raw.dual))
+                _record(best, program, duality.Certificate(dual * taking_part, infeasible=True))
     elif found is not None:
         point, violation = reduced.point(found * scaling.columns), _violation(scaled, found)
         value = float(program.cost @ point) + program.offset

@@ -15,6 +15,7 @@ from spdsl.base.arrays import EPS, Array, group_sums
 from spdsl.conic.intervals import implied_box
 from spdsl.conic.program import ConeProgram
 
+CANCELLED = 1e-9
 ROUNDING = 32 * EPS  # of the terms' size, taken off every bound
 
 
@@ -81,19 +82,18 @@ class Certificate:
             return self._infeasibility(program)
         function = lagrangian(program, self.dual)
         if self.reach is not None:
-            return Bound(least(program, function, self._reached(program.box)), certified=False)
+            reached = np.clip(-self.reach, *program.box), np.clip(self.reach, *program.box)
+            return Bound(least(program, function, reached), certified=False)
         box = implied_box(program, self.ceiling) if np.isfinite(self.ceiling) else program.box
         return Bound(min(self.ceiling, least(program, function, box)))
 
     def _infeasibility(self, program: ConeProgram) -> Bound:
         function = lagrangian(replace(program, cost=np.zeros(program.size), offset=0.0), self.dual)
         margin = 1e-10 * function.constant_size
-        if least(program, function, program.box) > margin or least(program, function, implied_box(program)) > margin:
+        if least(program, function, program.box) > margin or least(program, function, box := implied_box(program)) > margin:
             return Bound(np.inf)
-        if self.reach is not None and least(program, function, self._reached(program.box)) > margin:
-            return Bound(np.inf, certified=False)
-        return NO_BOUND
+        # A free unknown needs a residual of exactly 0. One this small beside its own terms is 0 in data that close.
+        cancelled = np.abs(function.residual) <= CANCELLED * function.residual_sizes
+        nearly = replace(function, residual=np.where(cancelled, 0.0, function.residual))
+        return Bound(np.inf, certified=False) if least(program, nearly, box) > 1e3 * margin else NO_BOUND
 
-    def _reached(self, box: tuple[Array, Array]) -> tuple[Array, Array]:
-        assert self.reach is not None
-        return np.clip(-self.reach, *box), np.clip(self.reach, *box)

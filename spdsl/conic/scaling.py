@@ -9,7 +9,8 @@ from spdsl.conic.affine import Affine
 from spdsl.conic.cones import Cones, triangle
 from spdsl.conic.program import ConeProgram
 
-NEGLIGIBLE = -6.0  # the log of an entry, once scaled, that is too small to have a say in the scale
+NEGLIGIBLE = -3.0  # the log of a scaled entry below which its say in the scale fades
+REFITS = 5
 WEAK = 1e-3  # the say of a bound or a cost, which settles a scale only where no row does
 
 
@@ -67,11 +68,14 @@ def by_coefficients(program: ConeProgram) -> Scaling:
     logs = np.log(np.abs(np.concatenate([rows.vals, rows.const[constants], program.cost[costs], 1 / ends[bounded]])))
     weights = np.where(at >= len(rows), WEAK, 1.0)
     first, second = np.append(first, [count, count + 1]), np.append(second, [count, count + 1])
-    row_logs, column_logs = _fit(at, cols, logs, weights, first, second, size)
-    scaled = logs + row_logs[at] + column_logs[cols]
-    if (faint := scaled < NEGLIGIBLE + np.minimum(0, group_maxima(at, scaled, len(first))[at] + 3)).any():
-        weights[faint] *= WEAK
-        row_logs, column_logs = _fit(at, cols, logs, weights, first, second, size)
+    say = np.ones(len(logs))
+    for _ in range(REFITS):
+        row_logs, column_logs = _fit(at, cols, logs, weights * say, first, second, size)
+        # Small entries, rounding noise above all, must not set the scale; large ones must.
+        scaled = logs + row_logs[at] + column_logs[cols]
+        earlier, say = say, (NEGLIGIBLE / np.minimum(scaled, NEGLIGIBLE)) ** 4
+        if (say > earlier / 4).all():
+            break
     return _with_even_rows(program, np.exp(column_logs[:size]), np.exp(row_logs[: len(rows)]))
 
 

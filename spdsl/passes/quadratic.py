@@ -165,9 +165,16 @@ class Quadratic:
     def _factor_rows(self) -> Affine:
         roots = np.sqrt(self.weights)
         if isinstance(self.factor, np.ndarray) and len(roots) > 1.5 * len(self.index) + 1:
-            short = np.linalg.qr(np.column_stack([self.factor, self.offset]) * roots[:, None], mode="r")
-            return Affine.from_matrix(short[:, :-1], self.index, short[:, -1])
+            columns = np.column_stack([self.factor, self.offset]) * roots[:, None]
+            return compressed(columns, self.index)
         return Affine.from_matrix(self.factor, self.index, self.offset) * roots
+
+
+def compressed(columns: Array, index: Array) -> Affine:
+    """Triangular rows with the same sum of squares as `columns @ [z[index], 1]`."""
+    short = np.linalg.qr(columns, mode="r")
+    short[np.abs(short) < 8 * EPS * np.linalg.norm(short, axis=0)] = 0.0
+    return Affine.from_matrix(short[:, :-1], index, short[:, -1])
 
 
 def semidefinite_root(matrix: Array) -> Array | None:

@@ -18,7 +18,7 @@ from spdsl.engines.diagonal import largest_weights
 from spdsl.engines.regression import stepwise
 from spdsl.passes import convex
 from spdsl.passes.form import NormalForm
-from spdsl.passes.quadratic import Quadratic, semidefinite_root
+from spdsl.passes.quadratic import Quadratic, compressed, semidefinite_root
 from spdsl.relaxations.context import Context, link_by_bounds
 from spdsl.relaxations.contract import Decline, Engine, Hints, Outcome, Relaxation, Request
 from spdsl.relaxations.least_squares import LeastSquares
@@ -124,9 +124,9 @@ def _extracted(form: NormalForm, function: Quadratic) -> Split | None:
     remainder = semidefinite_root(np.eye(len(root)) - rows.T @ (rows * weights[:, None]))
     if remainder is None:
         return None
-    short = np.linalg.qr(remainder @ np.column_stack([root, residuals.const]), mode="r")
+    short = compressed(remainder @ np.column_stack([root, residuals.const]), index)
     rest = rest + (Affine.of(variables) * (-2 * weights * centre)).sum() + weights @ centre**2
-    return Split(Affine.from_matrix(short[:, :-1], index, short[:, -1]), rest, variables, weights)
+    return Split(short, rest, variables, weights)
 
 
 def ridge_engine(structure: LeastSquares) -> Engine | None:

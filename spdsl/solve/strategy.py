@@ -113,8 +113,19 @@ def _one_relaxation(run: Run, name: str) -> None:
         and not outcome.failures
     ):
         run.refitter(np.zeros(0, dtype=bool))
+    if run.tracker.best is None and len(form.choices):
+        run.drain(_dive(run), 4 * RECOVERY_EFFORT)
     for search in _more_points(run) if relaxation.name != "convex" else ():
         run.drain(search, RECOVERY_EFFORT)
+
+
+def _dive(run: Run) -> Search:
+    """Branch until there is a point. Nothing else that the branching learns is used."""
+    plain = Relaxation([], lambda: run.refitter.program, 0.0)
+    for step in BranchAndBound(plain, run.heuristics, None, rounding=False).search():
+        yield Step(effort=step.effort)
+        if run.tracker.best:
+            return
 
 
 def _rebuilt(relaxation: Relaxation, context: Context, within: str) -> Relaxation:
