@@ -1,19 +1,18 @@
 """The table of backends, and which to try for a program."""
 
-from spdsl.backends import clarabel_backend, picos_backend, scs_backend
+from spdsl.backends import clarabel_backend, dense_backend, picos_backend, scs_backend
 from spdsl.backends.contract import Backend
 from spdsl.base.errors import ModelError, suggestion
 from spdsl.base.limits import fits, require_memory
-from spdsl.conic.cones import triangle_size
 from spdsl.conic.program import ConeProgram
 
 BACKENDS = {
     backend.name: backend
-    for backend in (clarabel_backend.BACKEND, scs_backend.BACKEND, picos_backend.backend("cvxopt"))
+    for backend in (clarabel_backend.BACKEND, scs_backend.BACKEND, picos_backend.backend("cvxopt"), dense_backend.BACKEND)
 }
 NATIVE = "native"
 MEMORY_MARGIN = 1.3
-SLOW_SECONDS = 2.0
+SLOW_SECONDS = 3.0
 
 
 def solver_names() -> list[str]:
@@ -31,10 +30,12 @@ def named(solver: str) -> Backend:
 def preference(program: ConeProgram) -> tuple[list[str], str]:
     """Backends in the order to try them, and the reason."""
     side = program.cones.semidefinite.max(initial=0)
-    if 30 < side <= 100 and program.size <= triangle_size(side) / 4:
-        return ["cvxopt", "scs", "clarabel"], "few variables in a large semidefinite block suit CVXOPT"
-    if side > 0 and BACKENDS["clarabel"].blind_seconds(program) > SLOW_SECONDS:
-        return ["scs", "clarabel"], "an interior-point step would be slow at this size"
+    if side >= 15:
+        dense, sparse = dense_backend.seconds(program), BACKENDS["clarabel"].blind_seconds(program)
+        if dense < min(0.7 * sparse, SLOW_SECONDS):
+            return ["dense", "clarabel", "scs"], "dense normal equations suit this many unknowns and rows"
+        if sparse > SLOW_SECONDS:
+            return ["scs", "clarabel"], "an interior-point step would be slow at this size"
     return ["clarabel", "scs", "cvxopt"], "an interior-point method is quick and accurate at this size"
 
 

@@ -15,6 +15,7 @@ from spdsl.conic.program import ConeProgram
 from spdsl.conic.scaling import Scaling, by_coefficients, by_solution, unscaled
 
 ACCURACY = 1e-6
+COSTLY_RETRY = 10_000  # coefficients; beyond this, a second solve is not worth two more digits
 REACH = 10.0  # an uncertified bound holds if an optimal point is at most this many times the solver's
 
 
@@ -68,7 +69,7 @@ def solve(
                 best.solver = backend.name
             if best.settled(accuracy) or best.bound.value >= enough:
                 return best
-            if backend.blind_seconds(small) > child.QUICK_SECONDS and best.error < 100 * accuracy:
+            if small.rows.count > COSTLY_RETRY and best.error < min(100 * accuracy, max(accuracy, 1e-4)):
                 return best
             if attempt == 0 and best.point is not None and small.size > 0:
                 scaling = by_solution(small, best.point[reduced.free], scaling)

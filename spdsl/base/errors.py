@@ -69,11 +69,11 @@ class SpdslError(Exception):
         return {**place, "message": self.message, "hint": self.hint}
 
 
-class ModelError(SpdslError):
+class ModelError(SpdslError, ValueError):
     """A fault in the model's text, or in the options it is solved with."""
 
 
-class DataError(SpdslError):
+class DataError(SpdslError, ValueError):
     """A fault in a data file or value."""
 
 

@@ -10,12 +10,12 @@ from cyclopts import App, CycloptsError, Parameter
 
 import spdsl
 from spdsl.base.errors import SolveError, SpdslError, printable
-from spdsl.cli import bundled, models
+from spdsl.cli import bundled, classify, models, pca
 from spdsl.cli.arguments import warn
 
 COMMANDS = (
     *(models.solve, models.compare, models.sweep, models.check, models.explain, models.export, models.verify),
-    *(bundled.examples, bundled.solvers),
+    *(pca.pca, classify.classify, classify.apply, bundled.examples, bundled.solvers),
 )
 
 

@@ -60,7 +60,7 @@ def read_table(
     return tabulate(rows, cells.decimal_mark(rows, separator, name), name, header, fits)
 
 
-def read_array(file: Path, member: str | None = None, key: str = "") -> Any:
+def read_array(file: Path, member: str | None = None, key: str = "", prefer_cube: bool = False) -> Any:
     """The array in a NumPy, MATLAB or Matrix Market file; a .npy file is mapped, not loaded."""
     with library_errors(file):
         match file.suffix.lower():
@@ -72,12 +72,12 @@ def read_array(file: Path, member: str | None = None, key: str = "") -> Any:
                         from scipy.sparse import load_npz
 
                         return load_npz(file)
-                    return archive[_member(dict.fromkeys(archive), member, key, file)]
+                    return _one_of(archive, member, key, file, prefer_cube)
             case ".mat":
                 from scipy.io import loadmat
 
                 arrays = {k: v for k, v in loadmat(file).items() if k[0] != "_" and v.dtype.kind in "biufc"}
-                return arrays[_member(arrays, member, key, file)]
+                return _one_of(arrays, member, key, file, prefer_cube)
             case _:
                 from scipy.io import mmread
 
@@ -93,6 +93,11 @@ def library_errors(file: Path) -> Iterator[None]:
         raise
     except Exception as error:
         raise DataError(f"cannot read {file}: {error}") from None
+
+
+def _one_of(arrays: Mapping[str, Any], asked: str | None, key: str, file: Path, prefer_cube: bool) -> Any:
+    cubes = [name for name in arrays if arrays[name].ndim == 3] if prefer_cube else []
+    return arrays[_member(arrays, asked, cubes[0] if len(cubes) == 1 else key, file)]
 
 
 def _member(members: Mapping[str, Any], asked: str | None, key: str, file: Path) -> str:
@@ -128,13 +133,13 @@ def as_table(value: Any, name: str) -> Table:
         return _from_frame(pandas.DataFrame(value), name)
     if sparse and sparse.issparse(value) and value.dtype.kind != "c":
         return Table(name, sparse.csr_array(value.reshape(value.shape[0], -1), dtype=float, copy=True))
+    require_memory(8.0 * getattr(value, "size", 0), name)
     try:
         if np.iscomplexobj(value):
-            raise DataError(f"{name} holds complex numbers")
-        require_memory(8.0 * getattr(value, "size", 0), name)
+            raise TypeError
         array = np.array(value.astype(float).filled(np.nan) if np.ma.isMaskedArray(value) else value, float, order="C")
     except (TypeError, ValueError, OverflowError):
-        raise DataError(f"{name} is not a number, a vector or a matrix of numbers") from None
+        raise DataError(f"{name} is not a number, a vector or a matrix of real numbers") from None
     if array.ndim > 2:
         raise DataError(f"{name} has {array.ndim} dimensions; at most two are allowed")
     if array.size == 0:

@@ -62,14 +62,13 @@ class Table:
             raise DataError(f'{self._row_name(int(np.argmax(cells == "")))}, column "{name}" is empty')
         return cells
 
-    def select(self, columns: Sequence[str] = (), exclude: Sequence[str] = ()) -> "Table":
-        if not columns and not exclude:
-            return self
+    def kept(self, columns: Sequence[str] = (), exclude: Sequence[str] = ()) -> list[int]:
+        """The positions of the named columns, or of all, less the excluded ones."""
         dropped = {self.position(name) for name in exclude if not self._is_row_title(name)}
         chosen = [self.position(name) for name in columns] or range(self.values.shape[1])
         if not (kept := [at for at in chosen if at not in dropped]):
             raise DataError(f"no column of {self.name} is left")
-        return self.pick(kept)
+        return kept
 
     def pick(self, columns: Sequence[int]) -> "Table":
         return replace(

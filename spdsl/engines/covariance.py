@@ -10,7 +10,9 @@ from spdsl.base.clock import NEVER, Deadline
 from spdsl.base.limits import require_memory
 
 SMALL_SIDE = 16  # NumPy's full decomposition is as quick here, and spares loading SciPy
+LANCZOS_FROM = 100
 BLOCK_ENTRIES = 4_000_000
+SINGLE_PRECISION_FROM = 5000  # variables
 
 
 def top_eigenpairs(matrix: Array, count: int = 1) -> tuple[Array, Array]:
@@ -24,6 +26,16 @@ def top_eigenpairs(matrix: Array, count: int = 1) -> tuple[Array, Array]:
             return values[count - 1 :: -1], vectors[:, ::-1]
     values, vectors = np.linalg.eigh(matrix)
     return values[: -count - 1 : -1], vectors[:, : -count - 1 : -1]
+
+
+def _lanczos(matrix: Array) -> tuple[float, Array] | None:
+    from scipy.sparse.linalg import ArpackError, eigsh
+
+    try:
+        values, vectors = eigsh(matrix, 1, which="LA", v0=matrix[np.argmax(np.diag(matrix))], ncv=12, maxiter=10, tol=1e-13)
+    except ArpackError:
+        return None
+    return float(values[0]), vectors[:, 0]
 
 
 def null_basis(columns: Array) -> Array:
@@ -86,11 +98,14 @@ class Covariance:
             else (rows[:, used] @ self.factor[:, used].T) @ self.factor
         )
 
-    def leading(self, index: Array | None = None) -> tuple[float, Array]:
-        """The largest eigenpair of a principal submatrix, or of the whole."""
+    def leading(self, index: Array | None = None, sure: bool = True) -> tuple[float, Array]:
+        """The largest eigenpair of a principal submatrix, or of the whole. Unless `sure`, Lanczos may find it."""
         index = np.arange(self.size) if index is None else index
         if self.factor is None or len(index) <= len(self.factor):
-            values, vectors = top_eigenpairs(self.block(index))
+            block = self.block(index)
+            if not sure and len(index) > LANCZOS_FROM and (found := _lanczos(block)):
+                return found
+            values, vectors = top_eigenpairs(block)
             return float(values[0]), vectors[:, 0]
         chosen = self.factor[:, index]
         values, vectors = top_eigenpairs(chosen @ chosen.T)
@@ -128,23 +143,34 @@ class Covariance:
         return np.ascontiguousarray(rows * signs[:, None]), shift + 2 * self.rounding
 
     def neighbours_above(self, level: float, deadline: Deadline = NEVER) -> Array:
-        """For each row, a limit on its entries off the diagonal: exact wherever that is above `level`."""
-        limits, exact = self._row_limits
-        pending = np.flatnonzero(~exact & (limits > level))
-        step = max(1, BLOCK_ENTRIES // self.size)
-        for start in range(0, len(pending), step):
+        """For each row, a limit on its entries off the diagonal: tight wherever that is above `level`."""
+        limits, met, unscanned = self._row_limits
+        pending = np.flatnonzero(unscanned & (limits > level))
+        if self.factor is None or self.size <= SINGLE_PRECISION_FROM:
+            step = max(1, BLOCK_ENTRIES // self.size)
+            for index in np.split(pending, np.arange(step, len(pending), step)):
+                rows = self.rows(index)
+                rows[np.arange(len(index)), index] = 0.0
+                limits[index], unscanned[index] = np.maximum(rows.max(axis=1), -rows.min(axis=1)), False
+            return limits
+        # Each pair is met once, in single precision, whose error is within a known share of the rows' lengths.
+        order = np.append(pending, np.flatnonzero(unscanned & (limits <= level)))
+        columns, error = self.factor.T[order].astype(np.float32), (len(self.factor) + 2) * 1.2e-7
+        for start in range(0, len(pending), 256):
             if deadline.passed:
                 break
-            index = pending[start : start + step]
-            rows = self.rows(index)
-            rows[np.arange(len(index)), index] = 0.0
-            limits[index], exact[index] = np.maximum(rows.max(axis=1), -rows.min(axis=1)), True
+            index = pending[start : start + 256]
+            rows = columns[start : start + len(index)] @ columns[start:].T
+            np.fill_diagonal(np.abs(rows, out=rows), 0.0)
+            met[order[start:]] = np.maximum(met[order[start:]], rows.max(axis=0))
+            limits[index], unscanned[index] = np.maximum(met[index], rows.max(axis=1)) + error * limits[index], False
         return limits
 
     @cached_property
-    def _row_limits(self) -> tuple[Array, Array]:
+    def _row_limits(self) -> tuple[Array, Array, Array]:
+        """For each row: its limit, its largest entry among the rows scanned so far, and whether it is yet to be."""
         by_lengths = np.sqrt(self.diagonal * self.diagonal.max()) if self._known_semidefinite else np.inf
-        return np.zeros(self.size) + by_lengths, np.zeros(self.size, dtype=bool)
+        return np.zeros(self.size) + by_lengths, np.zeros(self.size), np.ones(self.size, dtype=bool)
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,10 +182,10 @@ class SparseEigen:
     penalty: float = 0.0
     orthogonal: Array | None = None
 
-    def refit(self, support: Array) -> tuple[float, Array]:
+    def refit(self, support: Array, sure: bool = True) -> tuple[float, Array]:
         """The best value and loadings on a support; minus infinity if it holds no feasible vector."""
         if self.orthogonal is None:
-            value, loadings = self.covariance.leading(support)
+            value, loadings = self.covariance.leading(support, sure)
         else:
             basis = null_basis(self.orthogonal[support])
             if basis.shape[1] == 0:

@@ -13,6 +13,7 @@ import numpy as np
 
 from spdsl.base.arrays import Array, largest, peak
 from spdsl.base.clock import NEVER, Deadline
+from spdsl.base.threads import one_thread
 from spdsl.engines.covariance import Covariance, null_basis, top_eigenpairs
 
 MOST_COUPLED = 4000  # rows of S - U that are decomposed together
@@ -132,7 +133,8 @@ def solve(
     admm = _Admm(problem, working, lifted, dual, step=max(level, 1e-3) * max(1.0, np.abs(x).sum() ** 2))
     best, bound, tolerance = Certificate(working[:0], np.zeros((0, 0)), 0.0, np.zeros(0)), np.inf, max(accuracy, 3e-3)
     while True:
-        effort -= admm.run(tolerance, deadline, effort)
+        with one_thread(len(admm.working) > 30):
+            effort -= admm.run(tolerance, deadline, effort)
         certificate = admm.certificate()
         found, index, values, vectors = _spectrum(problem, certificate, 4, deadline)
         if found < bound:

@@ -37,7 +37,7 @@ def fit(problem: SparseEigen, support: Array) -> Component:
     if not 0 < len(support) <= problem.budget:
         return NOTHING
     support = np.sort(support)
-    value, loadings = problem.refit(support)
+    value, loadings = problem.refit(support, sure=False)
     used = np.abs(loadings) > 1e-12
     return fit(problem, support[used]) if used.any() and not used.all() else Component(value, support, loadings)
 
@@ -48,15 +48,16 @@ def best_of(
     """Refit each support, and improve the best few by swaps."""
     distinct = {np.sort(support).tobytes(): support for support in supports}
     fits = [fit(problem, support) for at, support in enumerate(distinct.values()) if at == 0 or not deadline.passed]
-    best = NOTHING
-    for start in sorted(fits, key=lambda each: -float(f"{each.value:.10e}"))[:polished]:
+    fits.sort(key=lambda each: -float(f"{each.value:.10e}"))
+    best = fits[0] if fits else NOTHING
+    for start in fits[:polished]:
         if (found := swaps(problem, start, deadline)).beats(best):
             best = found
     return best
 
 
-def find_component(problem: SparseEigen, deadline: Deadline = NEVER, hints: Iterable[Array] = ()) -> Component:
-    """Truncated power from the most promising columns and from the leading eigenvector, then swaps."""
+def find_component(problem: SparseEigen, deadline: Deadline = NEVER, quick: bool = False) -> Component:
+    """Truncated power from the most promising columns and from the leading eigenvector, then, unless quick, swaps."""
     covariance = problem.covariance
     if problem.budget < 1 or covariance.size == 0:
         return NOTHING
@@ -67,13 +68,13 @@ def find_component(problem: SparseEigen, deadline: Deadline = NEVER, hints: Iter
         principal = covariance.times(_unit(principal))
     starts = np.zeros((len(columns), covariance.size))
     starts[np.arange(len(columns)), columns] = 1.0
-    vectors = truncated_power(problem, np.vstack([starts, _unit(principal), *hints]), deadline)
+    vectors = truncated_power(problem, np.vstack([starts, _unit(principal)]), deadline)
     values = (covariance.times(vectors) * vectors).sum(axis=1) - problem.penalty * np.count_nonzero(vectors, axis=1)
     order = np.argsort(-values.round(10), kind="stable")[: None if problem.orthogonal is not None else 6]
     supports = [np.flatnonzero(vectors[at]) for at in order] + [np.array([np.argmax(covariance.diagonal)])]
     if problem.orthogonal is not None:
         supports.append(largest(np.abs(principal[0]), problem.budget))
-    return best_of(problem, supports, deadline)
+    return best_of(problem, supports, deadline, polished=0 if quick else 2)
 
 
 def _promise(problem: SparseEigen) -> Array:

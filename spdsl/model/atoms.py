@@ -28,6 +28,9 @@ class Atom:
     accepts: ClassVar[str] = "by sign"
     maths: ClassVar[str]
 
+    def is_like(self, other: "Atom") -> bool:
+        return type(self) is type(other) and self.shape == other.shape and np.array_equal(self.groups, other.groups)
+
     def evaluate(self, entries: Array, sizes: Array) -> Array:
         raise NotImplementedError
 

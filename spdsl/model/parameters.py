@@ -116,7 +116,8 @@ class Parameters:
                 place = item.span
                 if not table.has(item.value):
                     table.position(item.value)
-            return table.select([item.value for item in file.columns], [item.value for item in file.exclude])
+            columns, exclude = ([item.value for item in listed] for listed in (file.columns, file.exclude))
+            return table.pick(table.kept(columns, exclude)) if columns or exclude else table
         except DataError as error:
             error.span = error.span or place
             raise

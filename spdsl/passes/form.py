@@ -149,8 +149,21 @@ class NormalForm:
         return point
 
     def with_choices(self, lower: Array, upper: Array) -> tuple[Array, Array]:
-        """These bounds, with every entry whose indicator is off held at zero."""
+        """These bounds, with what the choices made so far decide: above all, an entry whose indicator is off is zero."""
         off = self.links.variable[upper[self.links.indicator] == 0]
         lower, upper = lower.copy(), upper.copy()
         lower[off], upper[off] = np.maximum(lower[off], 0.0), np.minimum(upper[off], 0.0)
+        if len(self._selections):
+            unknown = lower < upper
+            rest, known = self._selections.without(~unknown), self._selections.without(unknown).at(np.where(unknown, 0, lower))
+            alone = (rest.row_counts()[rest.rows] == 1) & ~self.two_valued[rest.cols]
+            values, index = -known[rest.rows[alone]] / rest.vals[alone] + 0.0, rest.cols[alone]
+            allowed = (lower[index] <= values) & (values <= upper[index])
+            lower[index[allowed]] = upper[index[allowed]] = values[allowed]
         return lower, upper
+
+    @cached_property
+    def _selections(self) -> Affine:
+        """The equations in which one unknown follows from two-valued ones."""
+        rows = self.equalities
+        return rows[np.flatnonzero((rows.without(self.two_valued).row_counts() == 1) & (rows.row_counts() > 1))]

@@ -17,6 +17,7 @@ from spdsl.passes.polynomial import Polynomial
 from spdsl.passes.quadratic import Quadratic
 from spdsl.passes.unknowns import Unknowns
 
+REMEMBERED = 20  # atoms that a new one is compared with, so that one written twice is lowered once
 Shaped = tuple[Polynomial, Shape]
 
 
@@ -158,6 +159,9 @@ class Lowering:
         require_finite(rows.is_finite(), node.span)
         if isinstance(atom, atoms.Nonzero):
             return Polynomial(unknowns.indicators(node, rows))
+        for earlier in self.epigraphs[-REMEMBERED:]:
+            if earlier.atom.is_like(atom) and earlier.argument.same_as(rows):
+                return Polynomial(Affine.of(earlier.output))
         # Only the sign is kept: it is what the curvature rules need, and a solver is better off without the rest.
         least = atom.interval(*rows.interval(unknowns["lower"], unknowns["upper"]))[0]
         most = min(atom.shape) if isinstance(atom, atoms.Rank) else np.inf

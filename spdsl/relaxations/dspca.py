@@ -140,7 +140,7 @@ def _engine(sphere: Sphere) -> Engine | None:
         return to_form(certificate.bound(problem), certificate)
 
     side = given.covariance.size
-    return Engine(solve, recheck, 2e-3 + 2e-8 * side**2)
+    return Engine(solve, recheck, 2e-3 + min(1.0, 2e-8 * side**2) + 1e-9 * side**2)
 
 
 def _hints(sphere: Sphere, index: Array, lifted: Array, request: Request) -> Hints:

@@ -6,10 +6,12 @@ import numpy as np
 
 from spdsl.base.arrays import Array, dense, peak, with_fixed_sign
 from spdsl.base.clock import Deadline
+from spdsl.conic.duality import Bound
 from spdsl.engines import pca_points
 from spdsl.engines.covariance import Covariance, SparseEigen
 from spdsl.engines.pca_points import Component
 from spdsl.model.atoms import Magnitude
+from spdsl.passes.convex import Box
 from spdsl.passes.form import NormalForm
 from spdsl.relaxations.contract import Decline
 from spdsl.relaxations.sparsity import Ball, Sparsity, not_zero, side_constraints, sparsity
@@ -58,6 +60,16 @@ class Sphere:
     def candidates(self, y: Array) -> list[Array]:
         y = with_fixed_sign(y) if len(y) else y
         return [self.point(each) for each in [y] + [-y] * (not self.exact) + [0 * y] * self.solid]
+
+    def spectral_bound(self, box: Box) -> tuple[Bound, Array]:
+        """A bound within a box, from the largest eigenvalue on the unknowns that it leaves; and the eigenvector."""
+        support = np.flatnonzero((box[0][self.index] != 0) | (box[1][self.index] != 0))
+        y, value = np.zeros(len(self.index)), -np.inf
+        if len(support):
+            value, y[support] = replace(self.problem, penalty=0.0).refit(support)
+        point, indicators = self.point(with_fixed_sign(y)), self.form.is_indicator
+        point[indicators] = box[0][indicators]
+        return Bound(self.to_form(value + self.problem.covariance.rounding) + self.form.cost[indicators] @ point[indicators]), point
 
     def with_positive_part(self) -> "Sphere | None":
         """For y of one sign, the negative entries of the matrix only lower the objective, so they can go."""

@@ -11,9 +11,11 @@ from spdsl.base.arrays import Array, peak
 from spdsl.conic.affine import Affine
 from spdsl.conic.duality import Bound, lagrangian
 from spdsl.conic.intervals import tighten
+from spdsl.conic.program import ConeProgram
 from spdsl.engines.steps import Search, Step
 from spdsl.passes.convex import Box
 from spdsl.relaxations.contract import Relaxation, Request
+from spdsl.relaxations.sphere import Sphere
 from spdsl.solve.heuristics import Heuristics
 
 OPEN, LOW, HIGH = -1, 0, 1
@@ -29,20 +31,21 @@ class _Node:
 
 
 class BranchAndBound:
-    """The relaxation is compiled once; a node only changes the bounds on its unknowns."""
+    """The relaxation is compiled once; a node only changes the bounds on its unknowns.
 
-    def __init__(self, relaxation: Relaxation, heuristics: Heuristics, solver: str | None, rounding: bool) -> None:
+    A sphere too large for any conic form bounds its nodes by the largest eigenvalue on the unknowns that are left.
+    """
+
+    def __init__(self, relaxation: Relaxation | Sphere, heuristics: Heuristics, solver: str | None, rounding: bool) -> None:
         self.relaxation, self.heuristics, self.solver, self.rounding = relaxation, heuristics, solver, rounding
         self.refit, self.tracker, self.form = heuristics.refit, heuristics.tracker, heuristics.form
         form = self.form
-        self.program = relaxation.program
         among_choices = [
             rows[np.flatnonzero(rows.within(form.two_valued))] for rows in (form.inequalities, form.equalities)
         ]
         self.rows = Affine.stack([-among_choices[0], among_choices[1], -among_choices[1]])
         self.closed = Bound(np.inf)  # the least bound among the parts that are done with
         self.effort, self.solves = 0.0, 0
-        self.node_effort = 1e-3 + 2e-6 * self.program.rows.count
 
     def search(self) -> Search:
         tickets = count()
@@ -102,16 +105,14 @@ class BranchAndBound:
         leaf = not (state == OPEN).any()
         if leaf and (self.form.convex_apart_from_choices or (box[0] == box[1]).all()):
             return self._close(max(bound, self.refit(state == HIGH).bound, key=lambda each: each.value))
-        program = self.program.restricted(*box)
-        found = driver.solve(program, self.solver, self.refit.deadline, 1e-6 if leaf else 1e-5, tracker.cutoff, leaf)
-        self.effort, self.solves = self.effort + self.node_effort, self.solves + 1
-        tracker.usual_size = tracker.usual_size or found.unit * (found.point is not None)
-        bound, relaxed = max(bound, found.bound, key=lambda each: each.value), found.point
-        if bound.value >= tracker.cutoff:
+        self.solves += 1
+        if isinstance(self.relaxation, Sphere):
+            found, relaxed = self.relaxation.spectral_bound(box)
+            starts, self.effort = [relaxed], self.effort + 3e-4 + 2e-8 * np.count_nonzero(relaxed) ** 2
+        else:
+            found, relaxed, starts = self._solve(self.relaxation, state, box, leaf)
+        if (bound := max(bound, found, key=lambda each: each.value)).value >= tracker.cutoff:
             return self._close(bound)
-        if found.certificate and found.certificate.ceiling == np.inf and found.bound.certified:
-            self._fix_by_reduced_cost(state, lagrangian(program, found.certificate.dual).residual, found.bound)
-        starts = [] if relaxed is None else self._starts(relaxed)
         if leaf:  # non-convex even now: the gap that is left is reported as it is
             for start in starts[:2] or [None]:
                 self.refit(state == HIGH, start)
@@ -120,14 +121,23 @@ class BranchAndBound:
             return [_Node(state, bound)]
         return self._children(state, bound, relaxed, starts)
 
-    def _starts(self, relaxed: Array) -> list[Array]:
-        read = self.relaxation.read
-        return read(relaxed, Request(self.refit.deadline)).relaxed if read else [relaxed[: self.form.size]]
+    def _solve(self, relaxation: Relaxation, state: Array, box: Box, leaf: bool) -> tuple[Bound, Array | None, list[Array]]:
+        """A node's bound, its relaxed point, and the points that this suggests."""
+        tracker, program, deadline = self.tracker, relaxation.program.restricted(*box), self.refit.deadline
+        found = driver.solve(program, self.solver, deadline, 1e-6 if leaf else 1e-5, tracker.cutoff, leaf)
+        self.effort += 1e-3 + 2e-6 * program.rows.count
+        if found.point is None or found.bound.value >= tracker.cutoff:
+            return found.bound, None, []
+        tracker.usual_size = tracker.usual_size or found.unit
+        if found.certificate and found.certificate.ceiling == np.inf and found.bound.certified:
+            self._fix_by_reduced_cost(state, program, found.certificate.dual, found.bound)
+        starts = relaxation.read(found.point, Request(deadline)).relaxed if relaxation.read else [found.point[: self.form.size]]
+        return found.bound, found.point, starts
 
-    def _fix_by_reduced_cost(self, state: Array, residual: Array, bound: Bound) -> None:
+    def _fix_by_reduced_cost(self, state: Array, program: ConeProgram, dual: Array, bound: Bound) -> None:
         """The dual point also bounds the part of the node in which one choice goes against its reduced cost."""
-        form, choices = self.form, self.form.choices
-        width = (self.program.box[1] - self.program.box[0])[choices]
+        form, choices, residual = self.form, self.form.choices, lagrangian(program, dual).residual
+        width = (program.box[1] - program.box[0])[choices]
         against = bound.value + np.abs(residual[choices]) * width * (1 - 1e-9)
         settled = (state == OPEN) & (against >= self.tracker.cutoff) & (width == (form.upper - form.lower)[choices])
         if settled.any():

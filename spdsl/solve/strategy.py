@@ -9,6 +9,7 @@ import numpy as np
 
 from spdsl.backends import choice
 from spdsl.base.errors import LimitError, ModelError
+from spdsl.base.threads import one_thread
 from spdsl.conic.cones import CONE_ORDER
 from spdsl.conic.duality import Bound
 from spdsl.engines.steps import Search, Step
@@ -19,6 +20,7 @@ from spdsl.relaxations import table
 from spdsl.relaxations.context import Context, Structures
 from spdsl.relaxations.contract import Decline, Relaxation
 from spdsl.relaxations.lifting import lifted_unknowns
+from spdsl.relaxations.sphere import Sphere
 from spdsl.solve import structured
 from spdsl.solve.answer import Answer
 from spdsl.solve.branching import BranchAndBound
@@ -27,6 +29,7 @@ from spdsl.solve.options import Options
 from spdsl.solve.run import Run
 
 RECOVERY_EFFORT = 0.25  # for each heuristic that `--relax` runs
+TINY, LARGE = 150, 2e6  # coefficients; BLAS uses no threads on the first, and gains from them on the second
 STRONG_NODES = 25  # the most unknowns at which nodes can afford `strong`
 SHOR_NODES = 120
 
@@ -41,7 +44,8 @@ def solve(
     """`hints` are points of a neighbouring model, tried before anything else."""
     run = Run(model, form, options, structures)
     try:
-        with np.errstate(all="ignore"):  # whatever overflows is refused by the checks on points and bounds
+        # Whatever overflows is refused by the checks on points and bounds.
+        with np.errstate(all="ignore"), one_thread(TINY < run.structures.entries < LARGE):
             run.tracker.raise_bound(Bound(np.inf if form.contradictory else -np.inf))
             if options.relax or not (len(form.choices) or form.ranks or not form.convex_apart_from_choices):
                 _one_relaxation(run, options.relax or "convex")
@@ -62,12 +66,16 @@ def _is_infeasible(model: BoundModel, form: NormalForm, seconds: float) -> bool:
 
 
 def _first_points(run: Run) -> Search:
-    """Quick points, and the bound that the objective's signs give."""
-    if not run.options.heuristics:
+    if run.options.heuristics:
+        yield from structured.first_points(run)
+        yield from _general_points(run)
+
+
+def _general_points(run: Run) -> Search:
+    form = run.form
+    if not run.options.heuristics or structured.is_exact(run) or (run.tracker.best and form.objective.squares is None):
         return
-    yield from structured.first_points(run)
-    if not structured.is_exact(run):
-        yield from run.heuristics.pursue() if len(run.form.links) else run.heuristics.round(np.zeros(run.form.size))
+    yield from run.heuristics.pursue() if len(form.links) else run.heuristics.round(np.zeros(form.size))
 
 
 def _more_points(run: Run) -> Iterator[Search]:
@@ -227,13 +235,13 @@ def _general(run: Run) -> list[_Turn]:
         )
 
     def tree() -> Search:
-        if run.options.heuristics and not structured.is_exact(run):
-            yield from _limited(
-                run.heuristics.pursue() if len(form.links) else run.heuristics.round(np.zeros(form.size)), 0.02
-            )
+        yield from _limited(_general_points(run), 0.02)
+        if isinstance(sphere := run.structures.sphere, Sphere) and side > STRONG_NODES and len(form.choices):
+            yield from BranchAndBound(sphere, run.heuristics, None, run.options.heuristics).search()
+            return
         for name in nodes:
             found = table.relax(name, Context(run.structures))
-            if not isinstance(found, Decline) and found.conic_seconds <= max(run.deadline.remaining, 1.0):
+            if not isinstance(found, Decline) and found.conic_seconds <= max(min(run.deadline.remaining, run.options.effort), 1.0):
                 run.solver = run.options.conic_solver or (run.solver if structured.is_exact(run) else None)
                 yield from _relaxed(run, name, wait=False)
                 if len(form.choices):

@@ -1,0 +1,173 @@
+"""dense: spdsl's own interior-point method, on dense normal equations.
+
+It suits a few thousand unknowns under dense rows or semidefinite blocks, where a sparse factorisation has nothing to
+save and BLAS is several times faster. A slack that serves one row is eliminated, so samples cost linearly.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from spdsl.backends.contract import Backend, Raw, Settings
+from spdsl.backends.nt_scaling import Scaling, identity
+from spdsl.base.arrays import Array, dense, group_maxima, peak
+from spdsl.base.clock import Deadline
+from spdsl.base.threads import one_thread
+from spdsl.conic.affine import Affine
+from spdsl.conic.cones import Cones, triangle, triangle_size
+from spdsl.conic.presolve import standardise
+from spdsl.conic.program import ConeProgram
+
+MOST_STEPS = 80
+THREADED_FROM = 1500  # unknowns
+DIVERGED = 1e9
+
+
+def _slacks(rows: Affine, cones: Cones, size: int) -> tuple[Array, Array, Array]:
+    """The unknowns that stand in one inequality and their own bound, no two in the same row: each with those entries."""
+    counts = rows.row_counts()
+    flat = (rows.rows >= cones.zero) & (rows.rows < cones.linear) & (np.bincount(rows.cols, minlength=size)[rows.cols] == 2)
+    bound, shared = (group_maxima(rows.cols[mask], np.flatnonzero(mask), size, -1).astype(np.intp) for mask in (flat & (counts[rows.rows] == 1), flat & (counts[rows.rows] > 1)))
+    found = np.flatnonzero((bound >= 0) & (shared >= 0))
+    found = found[np.unique(rows.rows[shared[found]], return_index=True)[1]]
+    return found, shared[found], bound[found]
+
+
+class _NormalEquations:
+    """Solves `A' W^-1 W^-T A dx - E' dy = r` and `E dx = e`."""
+
+    def __init__(self, program: ConeProgram) -> None:
+        rows, whole = program.rows.merged(), program.cones
+        self.cones = cones = Cones(0, whole.nonneg, whole.second_order, semidefinite=whole.semidefinite)
+        self.slacks, shared, bound = _slacks(rows, whole, program.size)
+        self.served, self.bounded, self.weight, self.own_weight = rows.rows[shared] - whole.zero, rows.rows[bound] - whole.zero, rows.vals[shared], rows.vals[bound]
+        self.kept = np.setdiff1d(np.arange(program.size), self.slacks)
+        matrix = program.matrix.tocsr()
+        self.matrix, self.equations = matrix[whole.zero :], matrix[: whole.zero][:, self.kept].toarray()
+        self.transposed, kept = self.matrix.T.tocsr(), self.matrix[:, self.kept]
+        self.links, self.curved = kept[self.served], kept[cones.round_rows]
+        scalar = kept[: cones.round_rows.stop]
+        self.is_long = (np.diff(scalar.indptr) > 0.05 * len(self.kept) + 5) & (np.arange(scalar.shape[0]) < cones.linear)
+        self.long, self.short = scalar[self.is_long].toarray(), scalar[~self.is_long]
+        self.blocks = [kept[block].T.tocsr() for _, block in cones.blocks()]
+        self.anchor = self.equations.T @ self.equations if whole.zero else 0.0
+
+    def factor(self, scaling: Scaling) -> Callable[[Array, Array], tuple[Array, Array]]:
+        from scipy.linalg import cho_factor, cho_solve
+        from scipy.sparse import csr_array
+
+        weights = np.append(scaling.ratio**2, -scaling.signs * scaling.shrink**2)
+        coupling, own = weights[self.served] * self.weight, weights[self.bounded] * self.own_weight**2
+        pivots = coupling * self.weight + own
+        weights[self.served] *= own / pivots
+        long = self.long * np.sqrt(weights[self.is_long])[:, None]
+        normal = long.T @ long + self.anchor
+        entries = (self.short.T @ (self.short * weights[~self.is_long, None])).tocoo()
+        normal[entries.row, entries.col] += entries.data
+        if len(scaling.heads):
+            spread = csr_array((np.sqrt(2) * scaling.axis * scaling.shrink, (scaling.owners, np.arange(len(scaling.owners))))) @ self.curved
+            spread = spread.toarray() if spread.nnz > 0.02 * np.prod(spread.shape) else spread
+            normal += dense(spread.T @ spread)
+        for block, factor in zip(self.blocks, scaling.factors, strict=True):
+            normal += block @ (block @ _symmetric_kronecker(factor.T @ factor)).T
+        normal[np.diag_indices(len(normal))] *= 1 + 1e-13
+        normal[np.diag_indices(len(normal))] += 1e-13
+        first = cho_factor(normal.T, lower=True, overwrite_a=True, check_finite=False)
+        through = cho_solve(first, self.equations.T, check_finite=False)
+        schur = self.equations @ through
+        second = cho_factor(schur + np.diag(1e-12 * np.diag(schur) + 1e-30), check_finite=False) if len(schur) else None
+
+        def solve(right: Array, wanted: Array) -> tuple[Array, Array]:
+            reduced = right[self.kept] - (coupling * right[self.slacks] / pivots) @ self.links + wanted @ self.equations
+            step, multipliers = np.empty(len(right)), np.zeros(len(wanted))
+            step[self.kept] = cho_solve(first, reduced, check_finite=False)
+            if second:
+                multipliers = cho_solve(second, wanted - self.equations @ step[self.kept], check_finite=False)
+                step[self.kept] += through @ multipliers
+            step[self.slacks] = (right[self.slacks] - coupling * (self.links @ step[self.kept])) / pivots
+            return step, multipliers
+
+        return solve
+
+
+def _symmetric_kronecker(matrix: Array) -> Array:
+    """`X -> M X M`, on packed matrices."""
+    i, j, weights = triangle(len(matrix))
+    at_i, at_j = matrix[:, i] * weights, matrix[:, j]
+    result = at_i[i] * at_j[j]
+    result += at_j[i] * at_i[j]
+    result *= (weights / 2)[:, None]
+    return result
+
+
+def solve(program: ConeProgram, settings: Settings) -> Raw:
+    import scipy.linalg  # noqa: F401  (loaded first, so that its threads are limited too)
+
+    system = _NormalEquations(program)
+    with one_thread(len(system.kept) < THREADED_FROM), np.errstate(all="ignore"):
+        return _iterate(program, system, settings)
+
+
+def _iterate(program: ConeProgram, system: _NormalEquations, settings: Settings) -> Raw:
+    """Mehrotra's predictor and corrector, from a point that need not be feasible."""
+    cones, deadline, cost = system.cones, Deadline.after(settings.seconds), program.cost
+    unit, equations = identity(cones), program.matrix[: program.cones.zero]
+    fixed, const = np.split(program.rows.const, [program.cones.zero])
+    degree = max(1, cones.nonneg + len(cones.heads) + cones.semidefinite.sum())
+    x, y, slack, dual = np.zeros(program.size), np.zeros(len(fixed)), unit * max(1.0, peak(const)), unit.copy()
+    best, least, since = Raw("failed", message="no step was possible"), np.inf, 0
+    for _ in range(MOST_STEPS):
+        missed, off = system.matrix @ x + const - slack, equations @ x + fixed
+        unpriced, gap = cost - system.transposed @ dual - y @ equations, slack @ dual
+        error = max(max(peak(missed), peak(off)) / max(1.0, peak(x)), peak(unpriced) / max(1.0, peak(dual)), gap / max(abs(cost @ x), 1e-3))
+        if error < least:
+            best, least, since = Raw("solved" if error <= 100 * settings.tolerance else "stopped", x, np.append(y, dual), "stalled"), error, 0
+        if -(const @ dual + fixed @ y) > DIVERGED * peak(cost - unpriced) > 0 or -(cost @ x) > DIVERGED * max(1.0, peak(const), peak(missed)):
+            return Raw("unbounded", x) if cost @ x < const @ dual + fixed @ y else Raw("infeasible", dual=np.append(y, dual))
+        if error <= settings.tolerance or deadline.passed or ((since := since + 1) > 5 and least < 1e-3):
+            break
+        try:
+            scaling = Scaling(cones, slack, dual)
+            newton = system.factor(scaling)
+            aim = -scaling.centre
+            for corrected in (False, True):
+                dx, dy, primal_step = 0 * x, 0 * y, scaling.scaled(missed)
+                for _ in range(1 + corrected + (corrected and error < 1e-4)):  # iterative refinement
+                    right = system.transposed @ scaling.scaled(aim - primal_step, transposed=True) - unpriced + dy @ equations
+                    more_x, more_y = newton(right, -off - equations @ dx)
+                    dx, dy = dx + more_x, dy + more_y
+                    primal_step = scaling.scaled(system.matrix @ dx + missed)
+                limits = scaling.inverse_step(primal_step), scaling.inverse_step(aim - primal_step)
+                if not corrected:
+                    centring = (1 - 1 / max(1.0, *limits)) ** 3 * gap / degree
+                    aim = aim + scaling.divided(centring * unit - scaling.product(primal_step, aim - primal_step))
+        except np.linalg.LinAlgError:
+            break
+        forward, backward = (1 / max(1.0, limit / (0.9 + 0.09 / max(1.0, *limits))) for limit in limits)
+        x, slack = x + forward * dx, slack + forward * (system.matrix @ dx + missed)
+        y, dual = y + backward * dy, dual + backward * scaling.scaled(aim - primal_step, transposed=True)
+    return best
+
+
+def _sizes(program: ConeProgram) -> tuple[float, float, float]:
+    """The unknowns that are left, the long rows, and the entries in the blocks' Kronecker products."""
+    program = standardise(program).program
+    rows, cones = program.rows, program.cones
+    size = program.size - len(_slacks(rows, cones, program.size)[0])
+    packed = triangle_size(cones.semidefinite).astype(float)
+    return float(size), float((rows.row_counts() > 0.05 * size + 5).sum() + cones.zero), float(np.sum(packed * np.maximum(packed, size) + size**2))
+
+
+def _memory(program: ConeProgram) -> float:
+    size, long, kronecker = _sizes(program)
+    return 24 * size * (size + long) + 32 * kronecker + 100.0 * program.rows.count
+
+
+def seconds(program: ConeProgram) -> float:
+    """A rough estimate for a whole solve."""
+    size, long, kronecker = _sizes(program)
+    per_block = 5e-4 * len(program.cones.semidefinite) + 2e-10 * size * program.rows[np.arange(program.cones.round_rows.stop, program.cones.rows)].count
+    return 20 * (1.5e-3 + per_block + (size**3 / 3 + long * size**2) / 3e10 + 6e-9 * kronecker + 3e-9 * size**2)
+
+
+BACKEND = Backend("dense", solve, _memory, lambda program: seconds(program) / 15, tolerance=1e-2)

@@ -1,0 +1,98 @@
+"""Transformers."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from spdsl.analysis import components
+from spdsl.analysis.preparation import given_covariance, moments, steps_in
+from spdsl.base.arrays import Array
+from spdsl.data import preprocess
+from spdsl.data.samples import Samples
+
+
+class SNV(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Standard normal variate: each sample to mean 0 and standard deviation 1."""
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        validate_data(self, X)
+        return self
+
+    def transform(self, X: Any) -> Array:
+        return preprocess.snv(validate_data(self, X, reset=False, dtype=float))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        return tags
+
+
+class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Components with a set number of nonzero loadings, each with its variance and a proven bound on it.
+
+    docs/estimators.md describes the parameters and the fitted attributes.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        n_nonzero: int | Sequence[int] | None = None,
+        *,
+        penalty: float | None = None,
+        method: str = "auto",
+        deflation: str = "projection",
+        shared: bool = False,
+        bands: int | Sequence[int] | None = None,
+        preprocess: str | None = None,
+        covariance: bool = False,
+        time_limit: float = 60.0,
+        random_state: int | None = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.n_nonzero = n_nonzero
+        self.penalty = penalty
+        self.method = method
+        self.deflation = deflation
+        self.shared = shared
+        self.bands = bands
+        self.preprocess = preprocess
+        self.covariance = covariance
+        self.time_limit = time_limit
+        self.random_state = random_state
+
+    def _plan(self) -> components.Plan:
+        choices = self.n_components, self.n_nonzero, self.penalty, self.method, self.deflation, self.shared, self.bands
+        return components.Plan(*choices, self.time_limit, self.random_state or 0)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        samples = Samples.of(validate_data(self, X, dtype=float, ensure_min_samples=1 if self.covariance else 2))
+        self._preparation, self._covariance, _ = (given_covariance if self.covariance else moments)(samples, steps_in(self.preprocess))
+        found = components.find_components(self._covariance, self._plan())
+        self.components_, self.mean_ = found.loadings, self._preparation.mean
+        self.explained_variance_ = np.array([each.variance for each in found.found])
+        self.bound_ = np.array([each.bound for each in found.found], dtype=float)
+        self.status_ = [each.status for each in found.found]
+        self.adjusted_variance_ratio_, self.pca_variance_ratio_ = found.adjusted_ratio, found.pca_ratio
+        self.explained_variance_ratio_ = np.diff(found.adjusted_ratio, prepend=0.0)
+        names = getattr(self, "feature_names_in_", np.arange(samples.width))
+        self.support_ = [names[row != 0].tolist() for row in self.components_]
+        self._n_features_out = len(self.components_)
+        return self
+
+    def transform(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return self._preparation(validate_data(self, X, reset=False, dtype=float)) @ self.components_.T
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The share of these samples' variation that lies in the span of the loadings."""
+        check_is_fitted(self)
+        prepared = self._preparation(validate_data(self, X, reset=False, dtype=float))
+        return float(np.square(prepared @ np.linalg.pinv(self.components_) @ self.components_).sum() / (np.square(prepared).sum() or 1.0))
+
+    def penalty_for(self, n_nonzero: int) -> float | None:
+        """A penalty that gives the first component this many nonzeros on the fitted data, or None if none does."""
+        check_is_fitted(self)
+        return components.penalty_for(self._covariance, n_nonzero, self._plan())

@@ -1,0 +1,71 @@
+"""Best-subset regression."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from spdsl.api.model import parse
+from spdsl.base.arrays import Array
+from spdsl.base.errors import SolveError
+from spdsl.data.preprocess import center
+
+DEFAULT_NONZEROS = 5
+MODEL = """
+param X[m, n]
+param y[m]
+param n_nonzero integer nonneg
+param penalty nonneg
+param ridge nonneg
+var beta[n] {sign}
+minimize ||X * beta - y||_2^2 + ridge * ||beta||_2^2 + penalty * card(beta)
+subject to card(beta) <= n_nonzero
+"""
+
+
+class BestSubsetRegressor(RegressorMixin, BaseEstimator):
+    """Least squares on the best `n_nonzero` predictors, or paying `penalty` for each.
+
+    docs/estimators.md describes the parameters and the fitted attributes.
+    """
+
+    def __init__(
+        self,
+        n_nonzero: int | None = None,
+        *,
+        penalty: float | None = None,
+        ridge: float = 0.0,
+        fit_intercept: bool = True,
+        positive: bool = False,
+        gap: float = 1e-4,
+        time_limit: float = 60.0,
+    ) -> None:
+        self.n_nonzero = n_nonzero
+        self.penalty = penalty
+        self.ridge = ridge
+        self.fit_intercept = fit_intercept
+        self.positive = positive
+        self.gap = gap
+        self.time_limit = time_limit
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, dtype=float, y_numeric=True)
+        y = y.astype(float)
+        budget = self.n_nonzero if self.n_nonzero is not None else DEFAULT_NONZEROS if self.penalty is None else X.shape[1]
+        data = {"X": center(X), "y": center(y[:, None])} if self.fit_intercept else {"X": X, "y": y}
+        data |= {"n_nonzero": budget, "penalty": self.penalty or 0.0, "ridge": self.ridge}
+        result = parse(MODEL.format(sign="nonneg" * bool(self.positive)), data).solve(gap=self.gap, time_limit=self.time_limit)
+        if result.interrupted:
+            raise KeyboardInterrupt
+        if result.objective is None:
+            raise SolveError("no fit was found within the time limit")
+        self.coef_ = result["beta"]
+        self.intercept_ = float(y.mean() - X.mean(axis=0) @ self.coef_) if self.fit_intercept else 0.0
+        self.support_ = getattr(self, "feature_names_in_", np.arange(X.shape[1]))[self.coef_ != 0].tolist()
+        self.objective_, self.bound_, self.gap_, self.status_ = result.objective, result.bound, result.gap, result.status
+        return self
+
+    def predict(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, dtype=float) @ self.coef_ + self.intercept_

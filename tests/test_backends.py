@@ -1,0 +1,148 @@
+"""One suite over every backend, and the bounds that are made from what backends return."""
+
+import os
+import re
+import time
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+
+import spdsl
+from spdsl.backends import child, choice, driver
+from spdsl.backends.contract import Raw, Settings
+from spdsl.base.clock import Deadline
+from spdsl.conic.affine import Affine
+from spdsl.conic.duality import Certificate
+from spdsl.conic.program import Builder
+
+every_backend = pytest.mark.parametrize("solver", choice.BACKENDS)
+# At 2 x 2, packing by rows and by columns coincide.
+MATRIX = np.array([[2.0, 0, 1], [0, 1, 0.5], [1, 0.5, 4]])
+
+
+def every_cone():
+    """Minimise `lambda_max(MATRIX) + ||x - (3, 4)|| + 1 / y + y` with `x == 0` written as `x1 == 0 >= x2`."""
+    out = Builder()
+    top, distance, x1, x2, y, inverse = (Affine.of([each]) for each in out.variables(6, lower=-50, upper=50))
+    out.semidefinite(top[np.zeros(9, int)] * np.eye(3).ravel() - MATRIX.ravel(), 3, "")
+    out.norms(distance, Affine.stack([x1 - 3.0, x2 - 4.0]), np.zeros(2, int), "")
+    out.squares(y, inverse, Affine.constant(1.0), np.zeros(1, int), "")
+    out.zero(x1 * 2.0, "")
+    out.nonneg(-x2, "")
+    return out.build(top + distance + y + inverse + 10.0), np.linalg.eigvalsh(MATRIX)[-1] + 5 + 2 + 10
+
+
+@every_backend
+def test_every_cone(solver):
+    program, optimum = every_cone()
+    found = driver.solve(program, solver)
+    assert found.solver == solver and found.bound.certified and optimum - 1e-5 <= found.bound.value <= optimum
+    assert found.point[1:] == approx([5, 0, 0, 1, 1], abs=1e-3)
+
+
+@every_backend
+@pytest.mark.parametrize(
+    ("text", "status", "objective"),
+    [
+        ("minimize sum(x)\nsubject to ||x||_2 <= 1\n sum(x) >= 2", "infeasible", None),
+        ("minimize sum(x)\nsubject to [x[1], 1; 1, x[2]] >> 0\n sum(x) <= 1", "infeasible", None),
+        ("minimize sum(x)\nsubject to 0 * x[1] == 1", "infeasible", None),
+        ("minimize x[1]\nsubject to x[1] <= x[2]", "unbounded", None),
+        ("minimize x[1]", "unbounded", None),
+        ("minimize abs(x[1] - 1) + 1", "optimal", 1),
+        ("minimize 1 + sum(x)\nsubject to x == 2\n 0 * x[1] == 0", "optimal", 5),
+        ("minimize ||x||_2\nsubject to sum(x) == 2\n 2 * sum(x) == 4", "optimal", 2**0.5),
+        ("minimize x[1] - x[2]\nsubject to [2, 1; 1, 3] * x >= 3\n [2, 1; 1, 3] * x <= 4 \n x[1] >= x[2]", "optimal", 0),
+    ],
+)
+def test_degenerate_problems(solver, text, status, objective):
+    result = spdsl.parse(f"var x[2]\n{text}").solve(solver=solver)
+    assert (result.status, result.objective) == (status, approx(objective, abs=1e-7))
+
+
+def test_any_dual_point_gives_a_valid_bound():
+    (program, optimum), random = every_cone(), np.random.default_rng(0)
+    good = driver.solve(program).certificate.dual
+    for noise in np.logspace(-9, 2, 200):
+        dual = good + noise * random.normal(size=len(good))
+        assert Certificate(dual, random.choice([np.inf, optimum + 1, optimum - 1])).bound(program).value <= optimum
+        assert Certificate(dual, infeasible=True).bound(program).value < np.inf
+
+
+def with_backend(monkeypatch, solve, **changes):
+    monkeypatch.setitem(choice.BACKENDS, "clarabel", replace(choice.BACKENDS["clarabel"], solve=solve, **changes))
+
+
+@pytest.mark.parametrize("claim", ["solved", "infeasible", "unbounded"])
+def test_a_lying_solver_is_not_believed(monkeypatch, example, claim):
+    optimum, random = example("sparse_pca").solve().objective, np.random.default_rng(0)
+    with_backend(monkeypatch, lambda program, _: Raw(claim, random.normal(size=program.size), random.normal(size=program.cones.rows)))
+    result = example("sparse_pca").solve("strong", "clarabel")
+    assert result.status == "feasible" and (result.bound is None or result.bound >= optimum)
+
+
+def crash(program, settings):
+    os.abort()
+
+
+def hang(program, settings):
+    time.sleep(600)
+
+
+def test_a_crash_becomes_a_fallback_or_a_message(monkeypatch, example, cli, problems):
+    with_backend(monkeypatch, crash, blind_seconds=lambda program: 100.0)
+    assert example("basis_pursuit").solve().solver == "scs"
+    with pytest.raises(spdsl.SolveError, match="process ended"):
+        example("basis_pursuit").solve(solver="clarabel")
+    ran = cli("solve", problems / "sparse_pca.spd", "--relax", "shor", "--solver", "clarabel", "--json")
+    assert ran.status == 1 and ran.json["status"] == "feasible" and ran.json["bound"] is None
+
+
+def test_a_solver_that_ignores_the_clock_is_ended(monkeypatch):
+    with_backend(monkeypatch, hang, blind_seconds=lambda program: 100.0)
+    assert child.run(choice.BACKENDS["clarabel"], every_cone()[0], Settings(1e-6, 1.0), Deadline.after(1.0)).claim == "stopped"
+
+
+def test_a_failing_recipe_does_not_cost_the_table(monkeypatch, example):
+    with_backend(monkeypatch, lambda program, settings: 1 / 0)
+    rows = example("sparse_pca").compare("dspca,shor", "clarabel")
+    assert [row.objective is not None and "ZeroDivisionError" in " ".join(row.notes) for row in rows] == [True, True]
+
+
+def test_another_solver_that_picos_finds(example):
+    assert "qics" in spdsl.solvers()
+    assert example("covariance_completion").solve(solver="qics").objective == approx(0.96, rel=1e-5)
+
+
+def read_sdpa(path):
+    lines = [re.sub("[,{}()]", " ", line).split() for line in path.read_text().splitlines() if line[0] not in '"*']
+    count, sides, entries = int(lines[0][0]), [int(word) for word in lines[2][: int(lines[1][0])]], np.array(lines[4:], float)
+    out = Builder()
+    unknowns = Affine.of(out.variables(count))
+    for number, side in enumerate(sides, 1):
+        matrix, _, i, j, value = entries[entries[:, 1] == number].T
+        places, value = (i - 1 if side < 0 else (i - 1) * side + j - 1).astype(int), value * np.where(i == j, 1, 2)
+        const = -np.bincount(places, value * (matrix == 0), -side if side < 0 else side**2)
+        rows = Affine(places[matrix > 0], matrix[matrix > 0].astype(int) - 1, value[matrix > 0], const)
+        out.nonneg(rows, "") if side < 0 else out.semidefinite(rows, side, "")
+    return out.build((unknowns * np.array(lines[3], float)).sum())
+
+
+@every_backend
+@pytest.mark.parametrize("name", "arch0 control1 control2 gpp100 hinf1 infd1 infp1 mcp100 qap5 theta1 truss1 truss4".split())
+def test_sdplib_is_solved_or_its_failure_admitted(data_folder, name, solver):
+    published = pd.read_csv(data_folder / "sdplib/optimal.csv", index_col=0).loc[name, "optimal_value"]
+    found = driver.solve(read_sdpa(data_folder / f"sdplib/{name}.dat-s"), solver, Deadline.after(float(os.environ.get("SPDSL_TEST_SECONDS", "2"))))
+    print(name, solver, "settled" if found.settled(1e-4) else "admitted", found.bound, found.error)
+    if name == "infp1":
+        assert found.ray is None and (found.bound.value == np.inf or not found.settled(1e-4))
+    elif name == "infd1":
+        assert found.bound.value == -np.inf
+    else:
+        assert found.ray is None and found.bound.value <= published + 3e-5 * abs(published)
+        assert not found.settled(1e-4) or found.bound.value == approx(published, rel=2e-4)
+    if name.startswith("truss"):
+        assert found.settled(1e-4)

@@ -1,0 +1,132 @@
+"""Each mistake gets its cause, its place and its fix."""
+
+import numpy as np
+import pytest
+
+import spdsl
+
+HEAD = "param A[m, n] = [1, 2, 3; 4, 5, 6]\nparam k integer = 2\nvar x[n], y[n]\n"
+# The model's text after HEAD, with a ^ before the place that the error must point at; and words that it must hold.
+MISTAKES = [
+    ("minimize x ¦@ y", "x' * y"),
+    ("minimize x[1]¦**2", "x^2"),
+    ("minimize ¦norm(x)", "||x||_2"),
+    ("minimize ||x¦||", "subscript"),
+    ("minimize ||x¦||_3", "no norm _3"),
+    ("minimize x¦.T * x", "x'"),
+    ("minimize cp¦.sum(x)", "prefix"),
+    ("minimize x[¦0]", "count from 1"),
+    ("minimize x[¦4]", "outside 1..3"),
+    ("minimize ¦x(1)", "square brackets"),
+    ("minimize sum(x[1¦:2])", "1..n"),
+    ("minimize 2¦x[1]", "2 * x"),
+    ("minimize 1¦. + x[1]", "1.0"),
+    ("minimize sum(x ¦!= 0)", "card(x)"),
+    ("minimize sum(¦xx)", "did you mean x?"),
+    ("minimize ¦Card(x)", "did you mean card?"),
+    ("¦minimise sum(x)", "did you mean minimize?"),
+    ("minimize sum(¦x * y)", ".*"),
+    ("minimize sum(¦A' * x)", "A' has 2 columns but x has 3 entries"),
+    ("minimize ¦x", "must be a scalar"),
+    ("minimize sum(¦x^2)", "sum_squares"),
+    ("minimize ¦x[1]^3", "at most quadratic"),
+    ("minimize ¦x[1] * x[2] * x[3]", "degree three"),
+    ("minimize ¦(x' * x)^2", "degree three"),
+    ("minimize 1 / ¦x[1]", "must be data"),
+    ("minimize x[1] / ¦0", "division by zero"),
+    ("minimize ¦sqrt(x' * x)", "||e||_2"),
+    ("maximize ¦card(x)", "pushed down"),
+    ("maximize ¦||x||_1", "non-convex"),
+    ("minimize ¦abs(x[1]^2 - 1)", "neither convex nor concave"),
+    ("minimize ¦max(x[1] * x[2], 0)", "bend the same way"),
+    ("minimize ¦card(abs(x))", "must be affine"),
+    ("minimize ¦card(x) * x[1]", "only by data"),
+    ("minimize ¦sum(x - [1; ?; 2])", "known(E)"),
+    ("minimize sum¦(x\nsubject to x >= 0", "never closed"),
+    ("minimize sum(x)\n¦maximize sum(y)", "already an objective"),
+    ("subject to sum(x) ¦= 1", "=="),
+    ("subject to x ¦< 1", "<="),
+    ("subject to x ¦=< 1", "<="),
+    ("subject to ¦card(x) >= k", "pushed down"),
+    ("subject to ¦card(x) == k", "pushed down"),
+    ("subject to ¦rank(x * ones(1, 2)) >= 1", "pushed down"),
+    ("subject to ¦||x||_1 == 1", "non-convex"),
+    ("subject to ¦A * x == [1, 2]", "transpose"),
+    ("subject to x == [1 ¦-2; 3]", "; "),
+    ("subject to x' == [1 ¦2 3]", "separate entries"),
+    ("subject to ¦x * y' >> 0", "symmetric"),
+    ("subject to x * x' >> ¦1", "eye(n)"),
+    ("subject to x[i] >= 0 for i in 1..¦2.5", "whole number"),
+    ("¦s.t. x >= 0", "subject to"),
+    ("¦x >= 0", "after `subject to`"),
+    ("var ¦x", "already declared"),
+    ("var ¦in", "reserved"),
+    ("var z[¦p]\nparam B[p] = [1, 2]", "not declared"),
+    ("let s = ¦q\nlet q = 1", "before it is declared"),
+    ("var z[2] ¦integer", "{0, 1, 2}"),
+    ("param j ¦integer = 2.5", "2.5"),
+    ("param j ¦nonneg = -1", "-1"),
+    ("param b[¦m] = [1, 2, 3]", "b has 3 entries, but m is 2"),
+    ("param ¦b[m]", "--data b="),
+    ("param ¦b[m] = [1, ?]", "partial"),
+    ("param ¦S[p, p] symmetric = [1, 2; 3, 4]", "not symmetric"),
+    ("param ¦S[p, p] psd = [1, 2; 2, 1]", "eigenvalue is -1"),
+    ('param B[p, q] from ¦"nowhere.csv"', "no file"),
+]
+
+
+@pytest.mark.parametrize(("marked", "words"), MISTAKES)
+def test_mistake(marked, words):
+    with pytest.raises(spdsl.SpdslError) as caught:
+        spdsl.parse(HEAD + marked.replace("¦", ""))
+    before = (HEAD + marked.partition("¦")[0]).split("\n")
+    assert str(caught.value).startswith(f"<model>:{len(before)}:{len(before[-1]) + 1}: error: ")
+    assert words in str(caught.value) and "^" in str(caught.value)
+
+
+def test_pasted_symbols_work():
+    result = spdsl.parse("var x[2]\nmaximize \u2212x\u2019 * x + 4 * x[1]\nsubject to x[1] ≤ 1\n x[2] ≥\u00a02").solve()
+    assert result.objective == pytest.approx(-1)
+
+
+def test_misspelt_names_in_data(example, problems):
+    with pytest.raises(spdsl.DataError, match="did you mean Sigma"):
+        example("sparse_pca", sigma=np.eye(2))
+    with pytest.raises(spdsl.DataError, match=r"(?s):1:.*did you mean alcohol"):
+        spdsl.parse(f'param y[m] from "{problems / "data/wine.csv"}" columns "alchol"\nvar x')
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, "text", [[1, 2], [3]], 1j, [1, 2], None])
+def test_values_that_are_not_a_finite_number(example, value):
+    with pytest.raises(spdsl.DataError):
+        example("sparse_pca", k=value)
+
+
+@pytest.mark.parametrize("options", [{"relax": "dsca"}, {"solver": "nosuch"}, {"gap": -1}, {"time_limit": 0}, {"seed": -1}, {"relax": "l1"}, {"relax": "shor", "solver": "native"}])
+def test_bad_options(example, options):
+    with pytest.raises(spdsl.ModelError):
+        example("sparse_pca").solve(**options)
+
+
+@pytest.mark.parametrize("relax", [None, "shor"])
+@pytest.mark.parametrize("constraints", ["", "card(x) <= 1", "x >= 1\ncard(x) <= 2", "sum(x) == 1"])
+def test_a_maximised_quadratic_with_no_norm_limit_is_unbounded(constraints, relax):
+    result = spdsl.parse(f"var x[2]\nmaximize x' * [2, 1; 1, 2] * x\nsubject to {constraints}").solve(relax)
+    assert (result.status, result.objective, result.bound) == ("unbounded", None, None) and "||x||_2 <= 1" in result.notes[0]
+
+
+@pytest.mark.parametrize("text", ["minimize x[1] - x[2]\nsubject to x >= 0", "minimize sum(x)\nsubject to card(x) <= 1", "minimize x[1] + x[2]^2"])
+def test_unbounded_convex_models(text):
+    assert spdsl.parse(f"var x[2]\n{text}").solve().status == "unbounded"
+
+
+def test_an_unbounded_relaxation_says_nothing_about_the_model():
+    model = spdsl.parse("var x[2]\nmaximize x[1]\nsubject to x[1] == x[2]\n card(x) <= 1")
+    assert model.solve("l1").status == "feasible"
+    assert (model.solve().status, model.solve().objective) == ("optimal", 0)
+
+
+def test_an_infeasible_model_names_the_conflict():
+    text = "var x[3]\nminimize card(x)\nsubject to\n total: sum(x) == 3\n idle: x[1] >= -5\n small: ||x||_2 <= 1"
+    result = spdsl.parse(text).solve()
+    assert result.status == "infeasible" and result.notes == ["these cannot hold together: total; small"]
