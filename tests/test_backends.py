@@ -55,7 +55,11 @@ def test_every_cone(solver):
         ("minimize abs(x[1] - 1) + 1", "optimal", 1),
         ("minimize 1 + sum(x)\nsubject to x == 2\n 0 * x[1] == 0", "optimal", 5),
         ("minimize ||x||_2\nsubject to sum(x) == 2\n 2 * sum(x) == 4", "optimal", 2**0.5),
-        ("minimize x[1] - x[2]\nsubject to [2, 1; 1, 3] * x >= 3\n [2, 1; 1, 3] * x <= 4 \n x[1] >= x[2]", "optimal", 0),
+        (
+            "minimize x[1] - x[2]\nsubject to [2, 1; 1, 3] * x >= 3\n [2, 1; 1, 3] * x <= 4 \n x[1] >= x[2]",
+            "optimal",
+            0,
+        ),
     ],
 )
 def test_degenerate_problems(solver, text, status, objective):
@@ -79,7 +83,10 @@ def with_backend(monkeypatch, solve, **changes):
 @pytest.mark.parametrize("claim", ["solved", "infeasible", "unbounded"])
 def test_a_lying_solver_is_not_believed(monkeypatch, example, claim):
     optimum, random = example("sparse_pca").solve().objective, np.random.default_rng(0)
-    with_backend(monkeypatch, lambda program, _: Raw(claim, random.normal(size=program.size), random.normal(size=program.cones.rows)))
+    with_backend(
+        monkeypatch,
+        lambda program, _: Raw(claim, random.normal(size=program.size), random.normal(size=program.cones.rows)),
+    )
     result = example("sparse_pca").solve("strong", "clarabel")
     assert result.status == "feasible" and (result.bound is None or result.bound >= optimum)
 
@@ -103,7 +110,10 @@ def test_a_crash_becomes_a_fallback_or_a_message(monkeypatch, example, cli, prob
 
 def test_a_solver_that_ignores_the_clock_is_ended(monkeypatch):
     with_backend(monkeypatch, hang, blind_seconds=lambda program: 100.0)
-    assert child.run(choice.BACKENDS["clarabel"], every_cone()[0], Settings(1e-6, 1.0), Deadline.after(1.0)).claim == "stopped"
+    assert (
+        child.run(choice.BACKENDS["clarabel"], every_cone()[0], Settings(1e-6, 1.0), Deadline.after(1.0)).claim
+        == "stopped"
+    )
 
 
 def test_a_failing_recipe_does_not_cost_the_table(monkeypatch, example):
@@ -119,7 +129,11 @@ def test_another_solver_that_picos_finds(example):
 
 def read_sdpa(path):
     lines = [re.sub("[,{}()]", " ", line).split() for line in path.read_text().splitlines() if line[0] not in '"*']
-    count, sides, entries = int(lines[0][0]), [int(word) for word in lines[2][: int(lines[1][0])]], np.array(lines[4:], float)
+    count, sides, entries = (
+        int(lines[0][0]),
+        [int(word) for word in lines[2][: int(lines[1][0])]],
+        np.array(lines[4:], float),
+    )
     out = Builder()
     unknowns = Affine.of(out.variables(count))
     for number, side in enumerate(sides, 1):
@@ -132,10 +146,16 @@ def read_sdpa(path):
 
 
 @every_backend
-@pytest.mark.parametrize("name", "arch0 control1 control2 gpp100 hinf1 infd1 infp1 mcp100 qap5 theta1 truss1 truss4".split())
+@pytest.mark.parametrize(
+    "name", ["arch0", "control1", "control2", "gpp100", "hinf1", "infd1", "infp1", "mcp100", "qap5", "theta1", "truss1", "truss4"]
+)
 def test_sdplib_is_solved_or_its_failure_admitted(data_folder, name, solver):
     published = pd.read_csv(data_folder / "sdplib/optimal.csv", index_col=0).loc[name, "optimal_value"]
-    found = driver.solve(read_sdpa(data_folder / f"sdplib/{name}.dat-s"), solver, Deadline.after(float(os.environ.get("SPDSL_TEST_SECONDS", "2"))))
+    found = driver.solve(
+        read_sdpa(data_folder / f"sdplib/{name}.dat-s"),
+        solver,
+        Deadline.after(float(os.environ.get("SPDSL_TEST_SECONDS", "2"))),
+    )
     print(name, solver, "settled" if found.settled(1e-4) else "admitted", found.bound, found.error)
     if name == "infp1":
         assert found.ray is None and (found.bound.value == np.inf or not found.settled(1e-4))

@@ -21,13 +21,28 @@ FAMILIES = {
     "sparse_pca": (lambda s: {"Sigma": S * s, "k": 3}, ["dspca", "eigen", "strong", "dd"]),
     "sparse_pca_penalized": (lambda s: {"Sigma": S * s, "rho": 0.6 * s}, ["dspca", "eigen", "minors"]),
     "min_card_ball": (lambda s: {"A": A * s, "b": b * s, "sigma": SIGMA}, ["perspective", "boolean", "l1", "shor"]),
-    "sparse_inequalities": (lambda s: {"A": A, "b": b * s, "sigma": SIGMA * s}, ["perspective", "boolean", "l1", "strong"]),
+    "sparse_inequalities": (
+        lambda s: {"A": A, "b": b * s, "sigma": SIGMA * s},
+        ["perspective", "boolean", "l1", "strong"],
+    ),
     "least_squares_penalized": (lambda s: {"A": X, "y": y * s, "rho": s * s}, ["perspective", "boolean", "l1", "shor"]),
     "best_subset": (lambda s: {"A": X * s, "y": y, "k": 2}, ["perspective", "l1"]),
-    "portfolio": (lambda s: {"exposure": X[:2].T * s, "own_risk": np.full(6, s), "mu": np.arange(6) * s, "target": 2.7 * s, "k": 2}, ["perspective", "l1", "shor"]),
+    "portfolio": (
+        lambda s: {
+            "exposure": X[:2].T * s,
+            "own_risk": np.full(6, s),
+            "mu": np.arange(6) * s,
+            "target": 2.7 * s,
+            "k": 2,
+        },
+        ["perspective", "l1", "shor"],
+    ),
     "change_points": (lambda s: {"y": np.array(JUMPS) * s, "k": 1}, ["perspective"]),
     "max_cut": (lambda s: {"W": np.abs(S - np.diag(np.diag(S))) * s}, ["shor", "dd"]),
-    "covariance_completion": (lambda s: {"K": np.where(np.eye(6)[[2, 1, 0, 3, 4, 5]] > np.eye(6), np.nan, S) * s}, ["convex"]),
+    "covariance_completion": (
+        lambda s: {"K": np.where(np.eye(6)[[2, 1, 0, 3, 4, 5]] > np.eye(6), np.nan, S) * s},
+        ["convex"],
+    ),
     "basis_pursuit": (lambda s: {"A": A, "b": b * s}, ["convex"]),
     "linear_classifier": (lambda s: {"X0": X[:6] * s, "Y0": X[6:] * s}, ["convex"]),
     "quadratic_classifier": (lambda s: {"X0": X[:6, :2] * s, "Y0": X[6:, :2] * s}, ["convex"]),
@@ -35,7 +50,9 @@ FAMILIES = {
 
 
 @pytest.mark.parametrize("solver", [None, *BACKENDS])
-@pytest.mark.parametrize(("name", "relax"), [(name, relax) for name, (_, recipes) in FAMILIES.items() for relax in [None, *recipes]])
+@pytest.mark.parametrize(
+    ("name", "relax"), [(name, relax) for name, (_, recipes) in FAMILIES.items() for relax in [None, *recipes]]
+)
 def test_support_and_gap_do_not_depend_on_scale(example, name, relax, solver):
     plain, *scaled = (example(name, **FAMILIES[name][0](scale)).solve(relax, solver) for scale in (1, 1e-8, 1e8))
     assert plain.gap is not None
@@ -46,7 +63,10 @@ def test_support_and_gap_do_not_depend_on_scale(example, name, relax, solver):
 
 @pytest.mark.parametrize("sign", ["", "\nx >= -1e9"])
 def test_columns_far_apart_in_scale(sign):
-    plain, uneven = (spdsl.parse(LEAST_SQUARES + sign, {"X": X * unit, "y": y, "rho": 1, "ridge": 0}).solve() for unit in (1, np.logspace(-3, 3, 6)))
+    plain, uneven = (
+        spdsl.parse(LEAST_SQUARES + sign, {"X": X * unit, "y": y, "rho": 1, "ridge": 0}).solve()
+        for unit in (1, np.logspace(-3, 3, 6))
+    )
     assert (uneven.status, uneven.support, uneven.objective) == ("optimal", plain.support, approx(plain.objective))
 
 
@@ -101,7 +121,9 @@ def test_min_card_bounds_agree_and_stay_valid_as_the_ball_grows(example, times, 
     boolean, perspective = (model.solve(relax, solver).relaxation_bound for relax in ("boolean", "perspective"))
     assert boolean == approx(perspective, rel=1e-5, abs=1e-7) and -1e-7 <= perspective <= model.solve().objective
     if times >= 10:  # the closed form for a large ball
-        assert perspective == approx(example("basis_pursuit", A=A, b=b).solve().objective ** 2 / sigma**2, rel=1e-4, abs=1e-9)
+        assert perspective == approx(
+            example("basis_pursuit", A=A, b=b).solve().objective ** 2 / sigma**2, rel=1e-4, abs=1e-9
+        )
 
 
 def test_the_1_norm_is_no_bound_on_card():

@@ -39,14 +39,21 @@ POLYNOMIAL = {
     "X[2]' * v + X[:, 3]' * v + X[1, 2] + x[2..n]' * v[1..2]": Y[1] @ v + Y[:, 2] @ v + Y[0, 1] + y[1:] @ v[:2],
     "trace(A' * A * X) + trace(X' * X) + trace(x * v')": np.trace(S @ Y) + (Y**2).sum() + y @ v,
     "sum(diag(x) * A') + sum(diag(X * Y))": (np.diag(y) @ A.T).sum() + np.trace(Y @ Y),
-    "sum([x, v; t, 1] .* [1, 2; 3, 4; 5, 6; 7, 8])": (np.array([*np.c_[y, v], [2, 1]]) * np.arange(1, 9).reshape(4, 2)).sum(),
+    "sum([x, v; t, 1] .* [1, 2; 3, 4; 5, 6; 7, 8])": (
+        np.array([*np.c_[y, v], [2, 1]]) * np.arange(1, 9).reshape(4, 2)
+    ).sum(),
     "sum(A[i]' * X * A[i] + v' * A[i] * t for i in 1..m)": np.einsum("ij,jk,ik->", A, Y, A) + 2 * (A @ v).sum(),
     "sum(sum(X[i, j] * x[j] for j in 1..i) for i in 1..n) + sum(t for i in 2..1)": (np.tril(Y) @ y).sum(),
-    "sum(A * X * A') + sum((x * x') * Y) + v' * (x * x') * y": (A @ Y @ A.T).sum() + (np.outer(y, y) @ Y).sum() + v @ y * (y @ y),
+    "sum(A * X * A') + sum((x * x') * Y) + v' * (x * x') * y": (A @ Y @ A.T).sum()
+    + (np.outer(y, y) @ Y).sum()
+    + v @ y * (y @ y),
     "sum(X[i]' * Y * X[:, i] for i in 1..n)": np.trace(Y @ Y @ Y),
     "sum((X - i)' * x for i in 1..2)[1]": ((2 * Y - 3).T @ y)[0],
     "sum(standardize(A) * x) + sum(snv(A) * x) + sum(center(A)[1] .* x) + sqrt(4) * sum(ones(2, n) * x)": (
-        (standardised @ y).sum() + ((A - A.mean(1)[:, None]) / A.std(1, ddof=1)[:, None] @ y).sum() + (A - A.mean(0))[0] @ y + 4 * y.sum()
+        (standardised @ y).sum()
+        + ((A - A.mean(1)[:, None]) / A.std(1, ddof=1)[:, None] @ y).sum()
+        + (A - A.mean(0))[0] @ y
+        + 4 * y.sum()
     ),
     "sum(known(x - [1; ?; 3])) + x[[3, 1]]' * [1; 10]": y[0] + y[2] - 4 + y[2] + 10 * y[0],
     "2.*x[1] +\n  3 * (x[2]\n - 1)": 2 * y[0] + 3 * (y[1] - 1),
@@ -78,7 +85,11 @@ SPELLINGS = [
     ("maximize trace(A'*A*x*x')", "sum_squares(x) == 1", "card(x) <= k + 0.5"),
     ("minimize -x' * S * x", "1 == ||x||_2^2", "2 * card(x) <= 2 * k"),
     ("maximize 1e6 * sum_squares(A * x) + 3", "3 * ||x||_F - 3 == 0", "card(x) - k <= 0"),
-    ("maximize sum(S[i, j] * x[i] * x[j] for i in 1..n, j in 1..n)", "sum(x .* x) == 1", "sum(card(x[i]) for i in 1..n) <= k"),
+    (
+        "maximize sum(S[i, j] * x[i] * x[j] for i in 1..n, j in 1..n)",
+        "sum(x .* x) == 1",
+        "sum(card(x[i]) for i in 1..n) <= k",
+    ),
     ("maximize (A * x)' * (A * x) / 7", "trace(x * x') == 1", "card(x[1]) + card(x[2..n]) <= k"),
     ("maximize sum((A[i]' * x)^2 for i in 1..m)", "x' * eye(n) * x == 1", "card(-2 * x) ≤ k"),
     ("maximize sum(S .* (x * x'))", "x[1]^2 + x[2]^2 + x[3] * x[3] == 1", "card_rows(x) <= k"),
@@ -91,7 +102,10 @@ def test_spellings_reach_one_normal_form_and_the_native_engine(spelling):
     first, model = (spdsl.parse(PCA.format(*each), {"A": A, "S": S}) for each in (SPELLINGS[0], spelling))
     wanted, form = first.problem.form, model.problem.form
     assert form.size == wanted.size and len(form.quadratics) == 1 and not form.epigraphs and not len(form.equalities)
-    for own, other in ((form.objective, wanted.objective), (form.quadratics[0].function, wanted.quadratics[0].function)):
+    for own, other in (
+        (form.objective, wanted.objective),
+        (form.quadratics[0].function, wanted.quadratics[0].function),
+    ):
         assert own.hessian == approx(other.hessian) and own.linear.count == 0
     assert form.inequalities.same_as(wanted.inequalities) and Structures(form).sphere.exact
     result, expected = model.solve("dspca"), first.solve("dspca")
@@ -110,14 +124,18 @@ def test_labels_index_align_and_show():
 
 def test_a_matrix_whose_rows_are_in_another_order_than_its_columns(example):
     frame = pd.DataFrame(S, list("abc"), list("abc"))
-    assert example("sparse_pca", Sigma=frame.loc[list("cab")], k=3).solve().objective == approx(np.linalg.eigvalsh(S)[-1])
+    assert example("sparse_pca", Sigma=frame.loc[list("cab")], k=3).solve().objective == approx(
+        np.linalg.eigvalsh(S)[-1]
+    )
 
 
 def test_sparse_data_stays_sparse_and_is_never_changed():
     size = 20_000
     matrix, target = scipy.sparse.diags_array([1.0, -0.5], offsets=[0, 1], shape=(size, size)), np.ones(size)
     target.flags.writeable = False
-    text = "param A[m, n]\nparam b[m]\nvar x[n]\nminimize ||x||_1\nsubject to (A + 0 * A)' * x >= b".replace("(A + 0 * A)", "A")
+    text = "param A[m, n]\nparam b[m]\nvar x[n]\nminimize ||x||_1\nsubject to (A + 0 * A)' * x >= b".replace(
+        "(A + 0 * A)", "A"
+    )
     assert spdsl.parse(text, {"A": matrix, "b": target}).compile().conic().rows.count < 7 * size
 
 

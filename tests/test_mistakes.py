@@ -102,7 +102,18 @@ def test_values_that_are_not_a_finite_number(example, value):
         example("sparse_pca", k=value)
 
 
-@pytest.mark.parametrize("options", [{"relax": "dsca"}, {"solver": "nosuch"}, {"gap": -1}, {"time_limit": 0}, {"seed": -1}, {"relax": "l1"}, {"relax": "shor", "solver": "native"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"relax": "dsca"},
+        {"solver": "nosuch"},
+        {"gap": -1},
+        {"time_limit": 0},
+        {"seed": -1},
+        {"relax": "l1"},
+        {"relax": "shor", "solver": "native"},
+    ],
+)
 def test_bad_options(example, options):
     with pytest.raises(spdsl.ModelError):
         example("sparse_pca").solve(**options)
@@ -112,10 +123,17 @@ def test_bad_options(example, options):
 @pytest.mark.parametrize("constraints", ["", "card(x) <= 1", "x >= 1\ncard(x) <= 2", "sum(x) == 1"])
 def test_a_maximised_quadratic_with_no_norm_limit_is_unbounded(constraints, relax):
     result = spdsl.parse(f"var x[2]\nmaximize x' * [2, 1; 1, 2] * x\nsubject to {constraints}").solve(relax)
-    assert (result.status, result.objective, result.bound) == ("unbounded", None, None) and "||x||_2 <= 1" in result.notes[0]
+    assert (result.status, result.objective, result.bound) == (
+        "unbounded",
+        None,
+        None,
+    ) and "||x||_2 <= 1" in result.notes[0]
 
 
-@pytest.mark.parametrize("text", ["minimize x[1] - x[2]\nsubject to x >= 0", "minimize sum(x)\nsubject to card(x) <= 1", "minimize x[1] + x[2]^2"])
+@pytest.mark.parametrize(
+    "text",
+    ["minimize x[1] - x[2]\nsubject to x >= 0", "minimize sum(x)\nsubject to card(x) <= 1", "minimize x[1] + x[2]^2"],
+)
 def test_unbounded_convex_models(text):
     assert spdsl.parse(f"var x[2]\n{text}").solve().status == "unbounded"
 

@@ -1,6 +1,7 @@
 """One suite over the table of recipes, and each engine against the conic path."""
 
 import re
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -44,11 +45,16 @@ def test_a_recipe_bounds_every_bundled_problem_or_says_why_not(solved, recipe):
 def test_pca_engines_equal_the_conic_path(recipe, seed):
     random = np.random.default_rng(seed)
     size = 36 if recipe == "dspca" and seed % 4 == 0 else 9
-    data = {"F": random.normal(size=(random.choice([4, 12]), size)), "v": random.normal(size=size) * (random.random(size) < 0.6)}
+    data = {
+        "F": random.normal(size=(random.choice([4, 12]), size)),
+        "v": random.normal(size=size) * (random.random(size) < 0.6),
+    }
     objective = random.choice(["||F * x||_2^2", "x' * (F' * F - 3 * eye(n)) * x"])
     penalty, limit = [(0, "card(x) <= 3"), (1.5, ""), (0.5, "card(x) <= 4"), (0, "||x||_1 <= 1.7")][random.integers(4)]
     side = random.choice(["", "", "x[1] == 0", "v' * x == 0"])
-    model = spdsl.parse(PCA.format(objective, penalty, random.choice(["== 1", "<= 1", "== 1.2"]), f"{limit}\n{side}"), data)
+    model = spdsl.parse(
+        PCA.format(objective, penalty, random.choice(["== 1", "<= 1", "== 1.2"]), f"{limit}\n{side}"), data
+    )
     native, conic = (model.solve(recipe, solver, accuracy=1e-7) for solver in ("native", "clarabel"))
     assert native.relaxation_bound == approx(conic.relaxation_bound, rel=3e-6) and native.certified
     assert model.verify(native).ok
@@ -62,11 +68,23 @@ def test_the_perspective_engine_equals_the_conic_path(seed):
         minimize ||A * x + c - b||_2^2 + {random.choice([0.01, 1, 10])} * ||x||_2^2 + {[0, 0.5, 0.1][seed % 3]} * card(x)
         subject to card(x) <= {[3, 99, 4][seed % 3]}"""
     model = spdsl.parse(text, {"A": matrix, "b": matrix[:, :3].sum(axis=1) + random.normal(size=15)})
-    bounds = [model.solve(*how).relaxation_bound for how in (("perspective", "native"), ("perspective", "clarabel"), ("boolean", "clarabel"))]
+    bounds = [
+        model.solve(*how).relaxation_bound
+        for how in (("perspective", "native"), ("perspective", "clarabel"), ("boolean", "clarabel"))
+    ]
     assert bounds == approx([bounds[0]] * 3, rel=1e-5)
 
 
-@pytest.mark.parametrize(("name", "cone", "recipe"), [("sparse_pca", "sdp", "strong"), ("sparse_pca", "socp", "minors"), ("sparse_pca", "lp", "dd"), ("min_card_ball", "socp", "perspective"), ("min_card_ball", "lp", "l1")])
+@pytest.mark.parametrize(
+    ("name", "cone", "recipe"),
+    [
+        ("sparse_pca", "sdp", "strong"),
+        ("sparse_pca", "socp", "minors"),
+        ("sparse_pca", "lp", "dd"),
+        ("min_card_ball", "socp", "perspective"),
+        ("min_card_ball", "lp", "l1"),
+    ],
+)
 def test_a_cone_picks_the_first_recipe_within_it(example, name, cone, recipe):
     result = example(name).solve(cone)
     assert (result.relaxation, result.cone) == (recipe, cone)
@@ -94,7 +112,9 @@ def test_nonnegative_sparse_pca(example, problems):
 def test_low_rank_models():
     random = np.random.default_rng(0)
     matrix = random.normal(size=(6, 5))
-    result = spdsl.parse("param M[m, n]\nvar X[m, n]\nminimize ||X - M||_F^2\nsubject to rank(X) <= 2", {"M": matrix}).solve()
+    result = spdsl.parse(
+        "param M[m, n]\nvar X[m, n]\nminimize ||X - M||_F^2\nsubject to rank(X) <= 2", {"M": matrix}
+    ).solve()
     assert result.objective == approx((np.linalg.svd(matrix)[1][2:] ** 2).sum()) and result.bound <= result.objective
     whole = random.normal(size=(8, 1)) @ random.normal(size=(1, 8))
     text = "param K[m, n] partial\nvar X[m, n]\nminimize rank(X)\nsubject to known(X - K) == 0"
@@ -107,8 +127,6 @@ def test_a_wide_matrix_never_forms_its_covariance():
     matrix = random.normal(size=(20, 6000))
     matrix[:, :5] += 4 * random.normal(size=(20, 1))
     text = "param A[m, n]\nvar x[n]\nmaximize x' * cov(A) * x\nsubject to x' * x == 1\ncard(x) <= 5"
-    import tracemalloc
-
     tracemalloc.start()
     result = spdsl.parse(text, {"A": matrix}).solve("dspca")
     used = tracemalloc.get_traced_memory()[1]

@@ -17,8 +17,18 @@ PITPROPS = {
     10: (4.1726376616, 4.218633, 4.177757),
 }
 BOUNDS = [
-    ("sparse_pca", {"k": 5}, 3.406155, {"strong": 3.412442, "minors": 3.415450, "dspca": 3.458099, "eigen": 3.486793, "dd": 3.674, "shor": 4.218633}),
-    ("sparse_pca", {"k": 10}, 4.172638, {"eigen": 4.176339, "strong": 4.177757, "dspca": 4.218633, "shor": 4.218633, "minors": 4.389472, "dd": 5.28}),
+    (
+        "sparse_pca",
+        {"k": 5},
+        3.406155,
+        {"strong": 3.412442, "minors": 3.415450, "dspca": 3.458099, "eigen": 3.486793, "dd": 3.674, "shor": 4.218633},
+    ),
+    (
+        "sparse_pca",
+        {"k": 10},
+        4.172638,
+        {"eigen": 4.176339, "strong": 4.177757, "dspca": 4.218633, "shor": 4.218633, "minors": 4.389472, "dd": 5.28},
+    ),
     ("sparse_pca_penalized", {}, 2.596190, {"eigen": 2.601058, "dspca": 2.648082}),
     ("min_card", {}, 2, {"boolean": 1.777778, "perspective": 1.777778, "l1": 1.333333}),
     ("sparse_inequalities", {}, 3, {"boolean": 2.099616, "perspective": 2.099616, "l1": 1.443850}),
@@ -29,11 +39,15 @@ OPTIMA = {
     "sparse_pca": 3.4061549468, "sparse_pca_penalized": 2.596190, "genes": 41159224.73, "min_card": 2, "sparse_inequalities": 3,
     "portfolio": 0.0011021185, "best_subset": 1396328.328, "completion": 5.524626, "fewest_errors": 2, "max_cut": 4,
 }  # fmt: skip
-SUBSET = "param X[m, n]\nparam y[m]\nparam k\nvar b[n] {}\nvar c\nminimize ||X * b + c - y||_2^2\nsubject to card(b) <= k"
+SUBSET = (
+    "param X[m, n]\nparam y[m]\nparam k\nvar b[n] {}\nvar c\nminimize ||X * b + c - y||_2^2\nsubject to card(b) <= k"
+)
 
 
 @pytest.mark.parametrize("solver", ["cvxopt", "clarabel"])
-@pytest.mark.parametrize(("name", "data", "optimum", "recipe", "bound"), [(*row[:3], *each) for row in BOUNDS for each in row[3].items()])
+@pytest.mark.parametrize(
+    ("name", "data", "optimum", "recipe", "bound"), [(*row[:3], *each) for row in BOUNDS for each in row[3].items()]
+)
 def test_bounds(reference, name, data, optimum, recipe, bound, solver):
     result = reference(name, **data).solve(recipe, solver)
     sign = 1 if result.sense == "minimize" else -1
@@ -49,7 +63,11 @@ def test_bounds(reference, name, data, optimum, recipe, bound, solver):
 @pytest.mark.parametrize(("name", "data", "optimum", "bounds"), BOUNDS[:3])
 def test_sparse_pca_bounds_on_the_other_solvers(reference, name, data, optimum, bounds, recipe, solver):
     result = reference(name, **data).solve(recipe, solver)
-    assert (result.objective, result.bound, result.certified) == (approx(optimum, rel=1e-6), approx(bounds[recipe], rel=1e-6), True)
+    assert (result.objective, result.bound, result.certified) == (
+        approx(optimum, rel=1e-6),
+        approx(bounds[recipe], rel=1e-6),
+        True,
+    )
 
 
 @pytest.mark.parametrize("solver", ["cvxopt", "clarabel", "scs"])
@@ -91,7 +109,10 @@ def test_pitprops_sweep(reference):
     assert rows[4].support == {"x": ["topdiam", "length", "ringbut", "bowdist", "whorls"]}
 
 
-@pytest.mark.parametrize(("rho", "psi", "phi", "count"), [(0.05, 3.688742, 3.688647, 9), (0.2, 2.601058, 2.596190, 7), (0.4, 1.510825, 1.406155, 5)])
+@pytest.mark.parametrize(
+    ("rho", "psi", "phi", "count"),
+    [(0.05, 3.688742, 3.688647, 9), (0.2, 2.601058, 2.596190, 7), (0.4, 1.510825, 1.406155, 5)],
+)
 def test_pitprops_penalised(reference, rho, psi, phi, count):
     model = reference("sparse_pca_penalized", rho=rho)
     result = model.solve()
@@ -131,7 +152,21 @@ def test_large_sparse_pca_is_proven(reference, data_folder, file, moments, optim
 @pytest.mark.parametrize(
     ("file", "response", "columns", "sign", "residuals"),
     [
-        ("diabetes/diabetes64.csv", "y", 64, "", {0: 2621009.1244, 1: 1719581.8108, 2: 1416694.1073, 3: 1362707.6730, 4: 1321682.2116, 5: 1287878.7278, 8: 1205933.4845}),
+        (
+            "diabetes/diabetes64.csv",
+            "y",
+            64,
+            "",
+            {
+                0: 2621009.1244,
+                1: 1719581.8108,
+                2: 1416694.1073,
+                3: 1362707.6730,
+                4: 1321682.2116,
+                5: 1287878.7278,
+                8: 1205933.4845,
+            },
+        ),
         ("diabetes/diabetes64.csv", "y", 10, "nonneg", {5: 1358785.9985}),
         ("nir/gasoline.csv", "octane", 401, "", {1: 25.342976, 2: 2.547247, 3: 1.816286}),
         ("nir/tecator.csv", "fat", 100, "", {1: 25416.3901, 2: 3616.0138, 3: 1889.4032}),
@@ -140,8 +175,12 @@ def test_large_sparse_pca_is_proven(reference, data_folder, file, moments, optim
 def test_best_subsets(data_folder, file, response, columns, sign, residuals):
     table = pd.read_csv(data_folder / file)
     target = table.pop(response)
-    rows = spdsl.parse(SUBSET.format(sign), {"X": table.iloc[:, :columns], "y": target, "k": 1}).sweep(k=list(residuals))
-    assert [(row.status, row.objective) for row in rows] == [("optimal", approx(value, rel=1e-6)) for value in residuals.values()]
+    rows = spdsl.parse(SUBSET.format(sign), {"X": table.iloc[:, :columns], "y": target, "k": 1}).sweep(
+        k=list(residuals)
+    )
+    assert [(row.status, row.objective) for row in rows] == [
+        ("optimal", approx(value, rel=1e-6)) for value in residuals.values()
+    ]
 
 
 @pytest.mark.parametrize(

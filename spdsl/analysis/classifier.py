@@ -38,7 +38,11 @@ class Design:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, least, words in (("gamma", 1e-300, "above 0"), ("trace", 0, "0 or more"), ("eccentricity", 1, "1 or more")):
+        for name, least, words in (
+            ("gamma", 1e-300, "above 0"),
+            ("trace", 0, "0 or more"),
+            ("eccentricity", 1, "1 or more"),
+        ):
             if (value := getattr(self, name)) is not None and not (isinstance(value, Real) and least <= value < np.inf):
                 raise ModelError(f"{name} must be {words}, not {value}")
         if self.linear and (self.trace is not None or self.eccentricity is not None):
@@ -98,21 +102,41 @@ def fit_classifier(values: Array, labels: Array, design: Design, groups: Array |
         if len(classes) > 2:
             raise ModelError("with more than two classes each is inside its own surface, so none can be chosen")
         if not (insides := [at for at, each in enumerate(classes.tolist()) if each == design.inside]):
-            raise DataError(f"there is no class {design.inside}", hint=suggestion(str(design.inside), map(str, classes)))
+            raise DataError(
+                f"there is no class {design.inside}", hint=suggestion(str(design.inside), map(str, classes))
+            )
     elif len(classes) == 2 and design.linear:
         insides = [1]
     elif len(classes) == 2:  # the better side is the one with the lower objective
         accuracy = ACCURACY if design.gamma else ROUGH_ACCURACY
-        first = min((_surface(features, codes, at, design, design.gamma or gammas[0], accuracy) for at in insides), key=lambda each: float(f"{each.objective:.4g}"))
+        first = min(
+            (_surface(features, codes, at, design, design.gamma or gammas[0], accuracy) for at in insides),
+            key=lambda each: float(f"{each.objective:.4g}"),
+        )
         insides = [first.inside]
 
     def fitted(rows: Array | slice, gamma: float, accuracy: float) -> Classifier:
-        return Classifier(classes, mapping, [_surface(features[rows], codes[rows], at, design, gamma, accuracy) for at in insides], gamma)
+        return Classifier(
+            classes,
+            mapping,
+            [_surface(features[rows], codes[rows], at, design, gamma, accuracy) for at in insides],
+            gamma,
+        )
 
     if design.gamma:
-        return Classifier(classes, mapping, [first], design.gamma) if first else fitted(slice(None), design.gamma, ACCURACY)
+        return (
+            Classifier(classes, mapping, [first], design.gamma)
+            if first
+            else fitted(slice(None), design.gamma, ACCURACY)
+        )
     inner = folds(codes, INNER_FOLDS, groups, design.seed) if _can_split(codes, INNER_FOLDS, groups) else []
-    errors = [sum(int((fitted(train, gamma, ROUGH_ACCURACY).decide(features[test]).argmax(axis=1) != codes[test]).sum()) for train, test in inner) for gamma in gammas]
+    errors = [
+        sum(
+            int((fitted(train, gamma, ROUGH_ACCURACY).decide(features[test]).argmax(axis=1) != codes[test]).sum())
+            for train, test in inner
+        )
+        for gamma in gammas
+    ]
     return fitted(slice(None), gammas[int(np.argmin(errors))], ACCURACY)
 
 
@@ -123,7 +147,9 @@ def _features(values: Array, design: Design) -> Features:
     if count is None:
         return Features(Preparation.standardising(values, "snv" in steps))
     preparation, covariance, _ = moments(Samples.of(values), steps - {"none"})
-    loadings = find_components(covariance, Plan(count, design.nonzeros or values.shape[1], deflation="schur", seed=design.seed)).loadings
+    loadings = find_components(
+        covariance, Plan(count, design.nonzeros or values.shape[1], deflation="schur", seed=design.seed)
+    ).loadings
     # Sparse components of spectra give nearly equal scores, so the features are those scores made uncorrelated.
     spreads, directions = np.linalg.eigh(covariance.times(loadings) @ loadings.T)
     kept = spreads > 1e-12 * spreads[-1]
@@ -133,9 +159,25 @@ def _features(values: Array, design: Design) -> Features:
 
 @cache
 def _text(linear: bool, trace: bool, eccentricity: bool) -> str:
-    lines = ["param X[N, n]", "param Y[M, n]", "param gamma", "param size", "param shape", "var q[n], r", "var u[N], v[M] nonneg"]
+    lines = [
+        "param X[N, n]",
+        "param Y[M, n]",
+        "param gamma",
+        "param size",
+        "param shape",
+        "var q[n], r",
+        "var u[N], v[M] nonneg",
+    ]
     if linear:
-        return "\n".join([*lines, "minimize ||q||_2 + gamma * (sum(u) + sum(v))", "subject to", "X * q + r >= 1 - u", "Y * q + r <= -1 + v"])
+        return "\n".join(
+            [
+                *lines,
+                "minimize ||q||_2 + gamma * (sum(u) + sum(v))",
+                "subject to",
+                "X * q + r >= 1 - u",
+                "Y * q + r <= -1 + v",
+            ]
+        )
     lines += [
         "var P[n, n] psd",
         "minimize lambda_max(P) + ||q||_2 + gamma * (sum(u) + sum(v))",
@@ -147,21 +189,36 @@ def _text(linear: bool, trace: bool, eccentricity: bool) -> str:
 
 
 def _surface(features: Array, codes: Array, inside: int, design: Design, gamma: float, accuracy: float) -> Surface:
-    data = {"X": features[codes != inside], "Y": features[codes == inside], "gamma": gamma, "size": design.trace or 0, "shape": design.eccentricity or 1}
+    data = {
+        "X": features[codes != inside],
+        "Y": features[codes == inside],
+        "gamma": gamma,
+        "size": design.trace or 0,
+        "shape": design.eccentricity or 1,
+    }
     model = parse(_text(design.linear, design.trace is not None, design.eccentricity is not None), data)
     result = model.solve(gap=10 * accuracy, time_limit=design.time_limit, accuracy=accuracy)
     if result.interrupted:
         raise KeyboardInterrupt
     if result.objective is None:
-        raise SolveError(f"the classifier was not solved: {'; '.join(result.notes)}", hint="use fewer components, or a longer time limit")
+        raise SolveError(
+            f"the classifier was not solved: {'; '.join(result.notes)}",
+            hint="use fewer components, or a longer time limit",
+        )
     width = features.shape[1]
-    return Surface(inside, result.variables.get("P", np.zeros((width, width))), result["q"], float(result["r"]), result.objective)
+    return Surface(
+        inside, result.variables.get("P", np.zeros((width, width))), result["q"], float(result["r"]), result.objective
+    )
 
 
 def _can_split(codes: Array, count: int, groups: Array | None) -> bool:
     members = np.arange(len(codes)) if groups is None else groups
     sizes = [len(np.unique(members[codes == code])) for code in np.unique(codes)]
-    return min(sizes) >= 2 and max(sizes) >= count and all(len(np.unique(codes[train])) == len(sizes) for train, _ in folds(codes, count, groups, 0))
+    return (
+        min(sizes) >= 2
+        and max(sizes) >= count
+        and all(len(np.unique(codes[train])) == len(sizes) for train, _ in folds(codes, count, groups, 0))
+    )
 
 
 def folds(codes: Array, count: int, groups: Array | None, seed: int) -> list[tuple[Array, Array]]:
@@ -173,12 +230,24 @@ def folds(codes: Array, count: int, groups: Array | None, seed: int) -> list[tup
         return [(train, test) for train, test in splitter.split(codes, codes, groups) if len(test)]
 
 
-def cross_validate(values: Array, labels: Array, design: Design, count: int, groups: Array | None = None, jobs: int = 1, scheduler: str | None = None) -> int:
+def cross_validate(
+    values: Array,
+    labels: Array,
+    design: Design,
+    count: int,
+    groups: Array | None = None,
+    jobs: int = 1,
+    scheduler: str | None = None,
+) -> int:
     """The errors on held-out samples. Everything is learnt afresh in each fold: scaling, components, side and gamma."""
     codes = np.unique(labels, return_inverse=True)[1]
     if not (isinstance(count, Integral) and count >= 2 and _can_split(codes, count, groups)):
         raise DataError(f"the samples cannot be split into {count} folds that each leave every class to learn from")
-    return sum(spread(_fold_errors, (values, labels, design, groups), folds(codes, count, groups, design.seed), jobs, scheduler))
+    return sum(
+        spread(
+            _fold_errors, (values, labels, design, groups), folds(codes, count, groups, design.seed), jobs, scheduler
+        )
+    )
 
 
 def _fold_errors(shared: tuple[Array, Array, Design, Array | None], fold: tuple[Array, Array]) -> int:

@@ -47,16 +47,34 @@ class Plan:
         if not (isinstance(self.components, Integral) and 1 <= self.components <= size):
             raise ModelError(f"the number of components must be from 1 to n_features={size}, not {self.components}")
         if self.penalty is not None and (self.nonzeros is not None or self.shared):
-            raise ModelError("give a number of nonzeros or a penalty, not both" if not self.shared else "a shared budget takes a number of nonzeros, not a penalty")
+            raise ModelError(
+                "give a number of nonzeros or a penalty, not both"
+                if not self.shared
+                else "a shared budget takes a number of nonzeros, not a penalty"
+            )
         if self.penalty is not None and not (isinstance(self.penalty, Real) and 0 <= self.penalty < np.inf):
             raise ModelError(f"the penalty must be 0 or more, not {self.penalty}")
-        if self.method not in ("auto", "exact", "dspca") and (self.bands is not None or self.deflation == "orthogonal") and not self.shared:
-            raise ModelError(f"{self.method} cannot keep bands whole or loadings orthogonal", hint="use the method auto")
+        if (
+            self.method not in ("auto", "exact", "dspca")
+            and (self.bands is not None or self.deflation == "orthogonal")
+            and not self.shared
+        ):
+            raise ModelError(
+                f"{self.method} cannot keep bands whole or loadings orthogonal", hint="use the method auto"
+            )
         units = int(self.groups(size).max()) + 1
-        default = units if self.penalty is not None else min(units, max(2, self.components * self.shared, -(-units // 10)))
+        default = (
+            units if self.penalty is not None else min(units, max(2, self.components * self.shared, -(-units // 10)))
+        )
         listed = np.atleast_1d(default if self.nonzeros is None else self.nonzeros)
-        if listed.dtype.kind not in "iu" or listed.min(initial=1) < 1 or len(listed) not in (1, 1 if self.shared else self.components):
-            raise ModelError(f"nonzeros must be a whole number from 1{'' if self.shared else ', or one for each component'}, not {self.nonzeros}")
+        if (
+            listed.dtype.kind not in "iu"
+            or listed.min(initial=1) < 1
+            or len(listed) not in (1, 1 if self.shared else self.components)
+        ):
+            raise ModelError(
+                f"nonzeros must be a whole number from 1{'' if self.shared else ', or one for each component'}, not {self.nonzeros}"
+            )
         return np.broadcast_to(np.minimum(listed, units), self.components).tolist()
 
 
@@ -139,16 +157,26 @@ def _text(factored: bool, banded: bool, orthogonal: bool) -> str:
     lines = ["param F[m, n]" if factored else "param S[n, n]", "param k", "param rho", "var x[n]"]
     lines += ["param bands[n]"] * banded + ["param V[p, n]"] * orthogonal
     variance = "||F * x||_2^2" if factored else "x' * S * x"
-    return "\n".join([*lines, f"maximize {variance} - rho * {count}", "subject to ||x||_2 == 1", f"{count} <= k"] + ["V * x == 0"] * orthogonal)
+    return "\n".join(
+        [*lines, f"maximize {variance} - rho * {count}", "subject to ||x||_2 == 1", f"{count} <= k"]
+        + ["V * x == 0"] * orthogonal
+    )
 
 
-def component_model(covariance: Covariance, budget: int, penalty: float, groups: Array | None = None, earlier: Array | None = None) -> Model:
+def component_model(
+    covariance: Covariance, budget: int, penalty: float, groups: Array | None = None, earlier: Array | None = None
+) -> Model:
     data = {"S": covariance.matrix} if covariance.factor is None else {"F": covariance.factor}
     data |= {name: value for name, value in (("bands", groups), ("V", earlier)) if value is not None}
-    return parse(_text(covariance.factor is not None, groups is not None, earlier is not None), {**data, "k": budget, "rho": penalty})
+    return parse(
+        _text(covariance.factor is not None, groups is not None, earlier is not None),
+        {**data, "k": budget, "rho": penalty},
+    )
 
 
-def one_component(covariance: Covariance, budget: int, plan: Plan, groups: Array, earlier: Array | None = None) -> Component:
+def one_component(
+    covariance: Covariance, budget: int, plan: Plan, groups: Array, earlier: Array | None = None
+) -> Component:
     if not covariance.diagonal.max() > 0:
         return Component(np.eye(1, covariance.size, 0 if earlier is None else len(earlier))[0], 0.0, 0.0, "optimal")
     if plan.method in ("gpower", "gpower-l1", "threshold"):
@@ -156,19 +184,37 @@ def one_component(covariance: Covariance, budget: int, plan: Plan, groups: Array
         loadings = pca_points.fit(SparseEigen(covariance, covariance.size), support).vector(covariance.size)
         return _with_simple_bound(covariance, loadings, len(support))
     model = component_model(covariance, budget, plan.penalty or 0.0, None if plan.bands is None else groups, earlier)
-    relax, effort = plan.method if plan.method in ("dspca", "eigen") else None, AUTO_EFFORT if plan.method == "auto" else np.inf
+    relax, effort = (
+        plan.method if plan.method in ("dspca", "eigen") else None,
+        AUTO_EFFORT if plan.method == "auto" else np.inf,
+    )
     result = model.solve(relax, gap=GAP, time_limit=plan.time_limit, seed=plan.seed, effort=effort)
     if result.interrupted:
         raise KeyboardInterrupt
     if result.objective is None:
-        raise SolveError(f"no component with {budget} nonzeros orthogonal to the earlier ones was found", hint="allow more nonzeros")
+        raise SolveError(
+            f"no component with {budget} nonzeros orthogonal to the earlier ones was found", hint="allow more nonzeros"
+        )
     charge = (plan.penalty or 0.0) * len(np.unique(groups[result["x"] != 0]))
-    return Component(with_fixed_sign(result["x"]), result.objective + charge, None if result.bound is None else result.bound + charge, result.status)
+    return Component(
+        with_fixed_sign(result["x"]),
+        result.objective + charge,
+        None if result.bound is None else result.bound + charge,
+        result.status,
+    )
 
 
 def _with_simple_bound(covariance: Covariance, loadings: Array, count: int) -> Component:
-    variance, bound = float(covariance.times(loadings[None])[0] @ loadings), SparseEigen(covariance, count).simple_bound()
-    return Component(with_fixed_sign(loadings), variance, max(bound, variance), "optimal" if bound - variance <= GAP * variance else "feasible")
+    variance, bound = (
+        float(covariance.times(loadings[None])[0] @ loadings),
+        SparseEigen(covariance, count).simple_bound(),
+    )
+    return Component(
+        with_fixed_sign(loadings),
+        variance,
+        max(bound, variance),
+        "optimal" if bound - variance <= GAP * variance else "feasible",
+    )
 
 
 def _pattern(covariance: Covariance, budget: int, penalty: float | None, method: str) -> Array:
@@ -192,7 +238,10 @@ def _pattern(covariance: Covariance, budget: int, penalty: float | None, method:
 def _shared_loadings(covariance: Covariance, dense: Array, groups: Array, budget: int) -> Array:
     """Ordinary PCA on one set of variables, chosen by block power steps that never lose variance."""
     count, best, loadings = len(dense), -np.inf, dense
-    for rows in (dense, dense * np.isin(groups, largest(group_sums(groups, np.square(dense).sum(axis=0), groups.max() + 1), budget))):
+    for rows in (
+        dense,
+        dense * np.isin(groups, largest(group_sums(groups, np.square(dense).sum(axis=0), groups.max() + 1), budget)),
+    ):
         reached = -np.inf
         for _ in range(100):
             images = covariance.times(rows)
@@ -218,7 +267,12 @@ def penalty_for(covariance: Covariance, nonzeros: int, plan: Plan) -> float | No
     groups = plan.groups(covariance.size)
 
     def corner(penalty: float) -> tuple[int, float]:
-        found = one_component(covariance, covariance.size, replace(plan, nonzeros=None, penalty=penalty, method="exact" if plan.method == "exact" else "auto"), groups)
+        found = one_component(
+            covariance,
+            covariance.size,
+            replace(plan, nonzeros=None, penalty=penalty, method="exact" if plan.method == "exact" else "auto"),
+            groups,
+        )
         return len(np.unique(groups[found.loadings != 0])), found.variance
 
     most = float(covariance.diagonal.sum())
@@ -240,6 +294,10 @@ def trade_off(covariance: Covariance, points: int = 24) -> tuple[Array, Array]:
     size, top = covariance.size, covariance.diagonal.max()
     counts = np.unique(np.append(np.linspace(1, size, points), np.geomspace(1, size, points // 2)).round().astype(int))
     with one_thread():
-        variances = np.array([pca_points.find_component(SparseEigen(covariance, count), quick=True).value for count in counts])
+        variances = np.array(
+            [pca_points.find_component(SparseEigen(covariance, count), quick=True).value for count in counts]
+        )
     penalties = top * np.linspace(0, 1, 200) ** 2
-    return np.column_stack([penalties, counts[np.argmax(variances - penalties[:, None] * counts, axis=1)]]), np.column_stack([counts, variances])
+    return np.column_stack(
+        [penalties, counts[np.argmax(variances - penalties[:, None] * counts, axis=1)]]
+    ), np.column_stack([counts, variances])

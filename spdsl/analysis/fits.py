@@ -31,13 +31,30 @@ class Fit:
 
     @property
     def outputs(self) -> list[str]:
-        return ["class"] if self.classifier or self.features.loadings is None else [f"PC{at + 1}" for at in range(len(self.features.loadings))]
+        return (
+            ["class"]
+            if self.classifier or self.features.loadings is None
+            else [f"PC{at + 1}" for at in range(len(self.features.loadings))]
+        )
 
     def to_json(self, summary: dict[str, Any]) -> str:
-        saved = {"format": FORMAT, "kind": "classifier" if self.classifier else "pca", "columns": self.columns, "left_out": self.left_out}
-        saved |= {"preprocess": asdict(self.features.preparation), "loadings": self.features.loadings, "summary": summary}
+        saved = {
+            "format": FORMAT,
+            "kind": "classifier" if self.classifier else "pca",
+            "columns": self.columns,
+            "left_out": self.left_out,
+        }
+        saved |= {
+            "preprocess": asdict(self.features.preparation),
+            "loadings": self.features.loadings,
+            "summary": summary,
+        }
         if fitted := self.classifier:
-            saved |= {"classes": fitted.classes, "gamma": fitted.gamma, "surfaces": [asdict(each) for each in fitted.surfaces]}
+            saved |= {
+                "classes": fitted.classes,
+                "gamma": fitted.gamma,
+                "surfaces": [asdict(each) for each in fitted.surfaces],
+            }
         return json.dumps(plain(saved), allow_nan=False) + "\n"
 
     def matched(self, data: Table | Samples) -> Samples:
@@ -49,7 +66,10 @@ class Fit:
         elif have in (width, width + len(self.left_out)):
             order = [at for at in range(have) if have == width or at not in self.left_out]
         else:
-            raise DataError(f"{data.name} has {have} columns, but the fit has {width}", hint="with a header, columns are matched by label")
+            raise DataError(
+                f"{data.name} has {have} columns, but the fit has {width}",
+                hint="with a header, columns are matched by label",
+            )
         return Samples.of_table(data.pick(order)) if isinstance(data, Table) else data.pick(order)
 
     def _by_label(self, labels: tuple[str, ...], name: str) -> list[int]:
@@ -59,7 +79,9 @@ class Fit:
         for at, label in enumerate(labels):
             places.setdefault(key(label), []).append(at)
         if missing := [label for label in wanted if key(label) not in places]:
-            raise DataError(f"{name} lacks {len(missing)} of the fit's columns: {', '.join(missing[:8])}{', ...' * (len(missing) > 8)}")
+            raise DataError(
+                f"{name} lacks {len(missing)} of the fit's columns: {', '.join(missing[:8])}{', ...' * (len(missing) > 8)}"
+            )
         keys = [key(label) for label in wanted]
         if all(len(places[each]) == 1 for each in keys):
             return [places[each][0] for each in keys]
@@ -76,22 +98,41 @@ class Fit:
 
 def load_fit(path: Path) -> Fit:
     saved = read_json(path / "fit.json" if path.is_dir() else path)
-    if not isinstance(saved, dict) or saved.get("kind") not in ("pca", "classifier") or not isinstance(saved.get("format"), int):
+    if (
+        not isinstance(saved, dict)
+        or saved.get("kind") not in ("pca", "classifier")
+        or not isinstance(saved.get("format"), int)
+    ):
         raise DataError(f"{path} is not a saved fit", hint="`spdsl pca` and `spdsl classify` write one with --output")
     if saved["format"] > FORMAT:
-        raise DataError(f"{path} is in format {saved['format']}, from a newer spdsl; this one reads up to format {FORMAT}")
+        raise DataError(
+            f"{path} is in format {saved['format']}, from a newer spdsl; this one reads up to format {FORMAT}"
+        )
     try:
         steps = saved["preprocess"]
         preparation = Preparation(bool(steps["snv"]), np.array(steps["mean"], float), np.array(steps["scale"], float))
         features = Features(preparation, None if saved["loadings"] is None else np.array(saved["loadings"], float))
         classifier = None
         if saved["kind"] == "classifier":
-            surfaces = [Surface(int(each["inside"]), np.array(each["P"], float), np.array(each["q"], float), float(each["r"]), each["objective"]) for each in saved["surfaces"]]
+            surfaces = [
+                Surface(
+                    int(each["inside"]),
+                    np.array(each["P"], float),
+                    np.array(each["q"], float),
+                    float(each["r"]),
+                    each["objective"],
+                )
+                for each in saved["surfaces"]
+            ]
             classifier = Classifier(np.array(saved["classes"]), features, surfaces, saved["gamma"])
-        fit = Fit(saved["columns"] and tuple(map(str, saved["columns"])), features, classifier, tuple(saved["left_out"]))
+        fit = Fit(
+            saved["columns"] and tuple(map(str, saved["columns"])), features, classifier, tuple(saved["left_out"])
+        )
         with np.errstate(all="ignore"):
             trial = features(np.ones((1, len(fit.columns or preparation.mean))))
-            if not np.isfinite(classifier.decide(trial).reshape(len(classifier.classes)) if classifier else trial).all():
+            if not np.isfinite(
+                classifier.decide(trial).reshape(len(classifier.classes)) if classifier else trial
+            ).all():
                 raise ValueError("a number is missing")
     except (KeyError, TypeError, ValueError, IndexError) as error:
         raise DataError(f"{path} is damaged: {error}") from None

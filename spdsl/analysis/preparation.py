@@ -19,7 +19,11 @@ STEPS = ("snv", "center", "scale", "none")
 
 def steps_in(given: str | Sequence[str] | None) -> set[str]:
     """Samples are always centred, unless `none` is asked for."""
-    words = [word.strip().lower() for part in ([given] if isinstance(given, str) else given or ()) for word in part.split(",")]
+    words = [
+        word.strip().lower()
+        for part in ([given] if isinstance(given, str) else given or ())
+        for word in part.split(",")
+    ]
     steps = {{"centre": "center", "standardize": "scale", "autoscale": "scale"}.get(word, word) for word in words}
     for step in steps.difference(STEPS):
         raise ModelError(f"there is no preprocessing step {step}", hint=suggestion(step, STEPS))
@@ -59,7 +63,11 @@ def moments(samples: Samples, steps: set[str]) -> tuple[Preparation, Covariance,
     if count < 2 or origin is None:
         raise DataError(f"{samples.name} has {count} sample{'s' * (count != 1)}; at least two are needed")
     shift = 0 * total if "none" in steps else total / count
-    spread = (np.vstack(held) - shift) / np.sqrt(count - 1) if gram is None else (gram - count * np.outer(shift, shift)) / (count - 1)
+    spread = (
+        (np.vstack(held) - shift) / np.sqrt(count - 1)
+        if gram is None
+        else (gram - count * np.outer(shift, shift)) / (count - 1)
+    )
     variances = np.einsum("ij,ij->j", spread, spread) if gram is None else np.maximum(np.diag(spread), 0.0)
     if not np.isfinite(variances).all():
         raise DataError(f"the values in {samples.name} are too large to square")
@@ -72,11 +80,17 @@ def given_covariance(samples: Samples, steps: set[str]) -> tuple[Preparation, Co
     """Like `moments`, for rows that are a covariance matrix already. The number of samples is unknown, and given as 0."""
     matrix = next(samples.chunks())[0]
     if samples.image or matrix.shape != (samples.width, samples.width):
-        raise DataError(f"a covariance matrix is square, but {samples.name} has {len(matrix)} rows and {samples.width} columns")
+        raise DataError(
+            f"a covariance matrix is square, but {samples.name} has {len(matrix)} rows and {samples.width} columns"
+        )
     if "snv" in steps:
         raise ModelError("snv applies to samples, not to a covariance matrix")
     order = samples.rows and samples.columns and alignment(samples.rows, samples.columns)
     matrix = symmetrised(matrix[order] if order else matrix, samples.name)
     require_semidefinite(matrix, samples.name)
-    scale = preprocess.usable_scale(np.sqrt(np.abs(np.diag(matrix))), np.zeros(1)) if "scale" in steps else np.ones(samples.width)
+    scale = (
+        preprocess.usable_scale(np.sqrt(np.abs(np.diag(matrix))), np.zeros(1))
+        if "scale" in steps
+        else np.ones(samples.width)
+    )
     return Preparation(False, np.zeros(samples.width), scale), Covariance(matrix / np.outer(scale, scale)), 0

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 
 from spdsl.backends.contract import Backend, Raw, Settings
@@ -18,13 +19,13 @@ ENTRY = "import sys; sys.path[:] = sys.argv[1:]; from spdsl.backends.child impor
 def run(backend: Backend, program: ConeProgram, settings: Settings, deadline: Deadline) -> Raw:
     blind = backend.blind_seconds(program)
     if blind < min(QUICK_SECONDS, max(0.1, deadline.remaining / 4)):
-        return guarded(backend, program, settings)
+        return guarded(backend.solve, program, settings)
     return in_child(backend, program, settings, deadline)
 
 
-def guarded(backend: Backend, program: ConeProgram, settings: Settings) -> Raw:
+def guarded(solve: Callable[[ConeProgram, Settings], Raw], program: ConeProgram, settings: Settings) -> Raw:
     try:
-        return backend.solve(program, settings)
+        return solve(program, settings)
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # a panic in a Rust solver is not an Exception
@@ -33,7 +34,9 @@ def guarded(backend: Backend, program: ConeProgram, settings: Settings) -> Raw:
 
 def in_child(backend: Backend, program: ConeProgram, settings: Settings, deadline: Deadline) -> Raw:
     # The solver's own limit is earlier, so that it can hand back how far it got.
-    job = pickle.dumps((backend, program, replace(settings, seconds=max(0.01, 0.8 * settings.seconds - START_SECONDS))))
+    job = pickle.dumps(
+        (backend.solve, program, replace(settings, seconds=max(0.01, 0.8 * settings.seconds - START_SECONDS)))
+    )
     pipe, command = subprocess.PIPE, [sys.executable, "-P", "-c", ENTRY, *sys.path]
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as child:
         try:

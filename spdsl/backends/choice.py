@@ -8,7 +8,12 @@ from spdsl.conic.program import ConeProgram
 
 BACKENDS = {
     backend.name: backend
-    for backend in (clarabel_backend.BACKEND, scs_backend.BACKEND, picos_backend.backend("cvxopt"), dense_backend.BACKEND)
+    for backend in (
+        clarabel_backend.BACKEND,
+        scs_backend.BACKEND,
+        picos_backend.backend("cvxopt"),
+        dense_backend.BACKEND,
+    )
 }
 NATIVE = "native"
 MEMORY_MARGIN = 1.3

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spdsl.backends.contract import Backend, Claim, Raw, Settings, factorisation_work
+from spdsl.backends.contract import FEASIBILITY, Backend, Claim, Raw, Settings, factorisation_work
 from spdsl.conic.cones import triangle_size
 from spdsl.conic.program import ConeProgram
 
@@ -23,7 +23,8 @@ def solve(program: ConeProgram, settings: Settings) -> Raw:
     options = clarabel.DefaultSettings()
     options.verbose = False
     options.time_limit = settings.seconds
-    options.tol_feas = options.tol_gap_abs = options.tol_gap_rel = settings.tolerance
+    options.tol_feas = min(settings.tolerance, FEASIBILITY)
+    options.tol_gap_abs = options.tol_gap_rel = settings.tolerance
     options.tol_infeas_abs = options.tol_infeas_rel = 1e-10
     options.presolve_enable = False
     # Decomposition can end at a wrong optimum, and merging its cliques ignores the time limit.

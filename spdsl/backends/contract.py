@@ -9,6 +9,7 @@ import numpy as np
 from spdsl.base.arrays import Array
 from spdsl.conic.program import ConeProgram
 
+FEASIBILITY = 1e-8  # what an interior-point method is asked for, however rough the objective may be
 Claim = Literal["solved", "infeasible", "unbounded", "stopped", "failed"]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from spdsl.backends.contract import Backend, Raw, Settings
+from spdsl.backends.contract import FEASIBILITY, Backend, Raw, Settings
 from spdsl.backends.nt_scaling import Scaling, identity
 from spdsl.base.arrays import Array, dense, group_maxima, peak
 from spdsl.base.clock import Deadline
@@ -26,8 +26,15 @@ DIVERGED = 1e9
 def _slacks(rows: Affine, cones: Cones, size: int) -> tuple[Array, Array, Array]:
     """The unknowns that stand in one inequality and their own bound, no two in the same row: each with those entries."""
     counts = rows.row_counts()
-    flat = (rows.rows >= cones.zero) & (rows.rows < cones.linear) & (np.bincount(rows.cols, minlength=size)[rows.cols] == 2)
-    bound, shared = (group_maxima(rows.cols[mask], np.flatnonzero(mask), size, -1).astype(np.intp) for mask in (flat & (counts[rows.rows] == 1), flat & (counts[rows.rows] > 1)))
+    flat = (
+        (rows.rows >= cones.zero)
+        & (rows.rows < cones.linear)
+        & (np.bincount(rows.cols, minlength=size)[rows.cols] == 2)
+    )
+    bound, shared = (
+        group_maxima(rows.cols[mask], np.flatnonzero(mask), size, -1).astype(np.intp)
+        for mask in (flat & (counts[rows.rows] == 1), flat & (counts[rows.rows] > 1))
+    )
     found = np.flatnonzero((bound >= 0) & (shared >= 0))
     found = found[np.unique(rows.rows[shared[found]], return_index=True)[1]]
     return found, shared[found], bound[found]
@@ -40,14 +47,21 @@ class _NormalEquations:
         rows, whole = program.rows.merged(), program.cones
         self.cones = cones = Cones(0, whole.nonneg, whole.second_order, semidefinite=whole.semidefinite)
         self.slacks, shared, bound = _slacks(rows, whole, program.size)
-        self.served, self.bounded, self.weight, self.own_weight = rows.rows[shared] - whole.zero, rows.rows[bound] - whole.zero, rows.vals[shared], rows.vals[bound]
+        self.served, self.bounded, self.weight, self.own_weight = (
+            rows.rows[shared] - whole.zero,
+            rows.rows[bound] - whole.zero,
+            rows.vals[shared],
+            rows.vals[bound],
+        )
         self.kept = np.setdiff1d(np.arange(program.size), self.slacks)
         matrix = program.matrix.tocsr()
         self.matrix, self.equations = matrix[whole.zero :], matrix[: whole.zero][:, self.kept].toarray()
         self.transposed, kept = self.matrix.T.tocsr(), self.matrix[:, self.kept]
         self.links, self.curved = kept[self.served], kept[cones.round_rows]
         scalar = kept[: cones.round_rows.stop]
-        self.is_long = (np.diff(scalar.indptr) > 0.05 * len(self.kept) + 5) & (np.arange(scalar.shape[0]) < cones.linear)
+        self.is_long = (np.diff(scalar.indptr) > 0.05 * len(self.kept) + 5) & (
+            np.arange(scalar.shape[0]) < cones.linear
+        )
         self.long, self.short = scalar[self.is_long].toarray(), scalar[~self.is_long]
         self.blocks = [kept[block].T.tocsr() for _, block in cones.blocks()]
         self.anchor = self.equations.T @ self.equations if whole.zero else 0.0
@@ -65,7 +79,12 @@ class _NormalEquations:
         entries = (self.short.T @ (self.short * weights[~self.is_long, None])).tocoo()
         normal[entries.row, entries.col] += entries.data
         if len(scaling.heads):
-            spread = csr_array((np.sqrt(2) * scaling.axis * scaling.shrink, (scaling.owners, np.arange(len(scaling.owners))))) @ self.curved
+            spread = (
+                csr_array(
+                    (np.sqrt(2) * scaling.axis * scaling.shrink, (scaling.owners, np.arange(len(scaling.owners))))
+                )
+                @ self.curved
+            )
             spread = spread.toarray() if spread.nnz > 0.02 * np.prod(spread.shape) else spread
             normal += dense(spread.T @ spread)
         for block, factor in zip(self.blocks, scaling.factors, strict=True):
@@ -119,11 +138,25 @@ def _iterate(program: ConeProgram, system: _NormalEquations, settings: Settings)
     for _ in range(MOST_STEPS):
         missed, off = system.matrix @ x + const - slack, equations @ x + fixed
         unpriced, gap = cost - system.transposed @ dual - y @ equations, slack @ dual
-        error = max(max(peak(missed), peak(off)) / max(1.0, peak(x)), peak(unpriced) / max(1.0, peak(dual)), gap / max(abs(cost @ x), 1e-3))
+        error = max(
+            max(peak(missed), peak(off)) / max(1.0, peak(x)) * max(1.0, settings.tolerance / FEASIBILITY),
+            peak(unpriced) / max(1.0, peak(dual)),
+            gap / max(abs(cost @ x), 1e-3),
+        )
         if error < least:
-            best, least, since = Raw("solved" if error <= 100 * settings.tolerance else "stopped", x, np.append(y, dual), "stalled"), error, 0
-        if -(const @ dual + fixed @ y) > DIVERGED * peak(cost - unpriced) > 0 or -(cost @ x) > DIVERGED * max(1.0, peak(const), peak(missed)):
-            return Raw("unbounded", x) if cost @ x < const @ dual + fixed @ y else Raw("infeasible", dual=np.append(y, dual))
+            best, least, since = (
+                Raw("solved" if error <= 100 * settings.tolerance else "stopped", x, np.append(y, dual), "stalled"),
+                error,
+                0,
+            )
+        if -(const @ dual + fixed @ y) > DIVERGED * peak(cost - unpriced) > 0 or -(cost @ x) > DIVERGED * max(
+            1.0, peak(const), peak(missed)
+        ):
+            return (
+                Raw("unbounded", x)
+                if cost @ x < const @ dual + fixed @ y
+                else Raw("infeasible", dual=np.append(y, dual))
+            )
         if error <= settings.tolerance or deadline.passed or ((since := since + 1) > 5 and least < 1e-3):
             break
         try:
@@ -133,7 +166,11 @@ def _iterate(program: ConeProgram, system: _NormalEquations, settings: Settings)
             for corrected in (False, True):
                 dx, dy, primal_step = 0 * x, 0 * y, scaling.scaled(missed)
                 for _ in range(1 + corrected + (corrected and error < 1e-4)):  # iterative refinement
-                    right = system.transposed @ scaling.scaled(aim - primal_step, transposed=True) - unpriced + dy @ equations
+                    right = (
+                        system.transposed @ scaling.scaled(aim - primal_step, transposed=True)
+                        - unpriced
+                        + dy @ equations
+                    )
                     more_x, more_y = newton(right, -off - equations @ dx)
                     dx, dy = dx + more_x, dy + more_y
                     primal_step = scaling.scaled(system.matrix @ dx + missed)
@@ -155,7 +192,11 @@ def _sizes(program: ConeProgram) -> tuple[float, float, float]:
     rows, cones = program.rows, program.cones
     size = program.size - len(_slacks(rows, cones, program.size)[0])
     packed = triangle_size(cones.semidefinite).astype(float)
-    return float(size), float((rows.row_counts() > 0.05 * size + 5).sum() + cones.zero), float(np.sum(packed * np.maximum(packed, size) + size**2))
+    return (
+        float(size),
+        float((rows.row_counts() > 0.05 * size + 5).sum() + cones.zero),
+        float(np.sum(packed * np.maximum(packed, size) + size**2)),
+    )
 
 
 def _memory(program: ConeProgram) -> float:
@@ -166,7 +207,10 @@ def _memory(program: ConeProgram) -> float:
 def seconds(program: ConeProgram) -> float:
     """A rough estimate for a whole solve."""
     size, long, kronecker = _sizes(program)
-    per_block = 5e-4 * len(program.cones.semidefinite) + 2e-10 * size * program.rows[np.arange(program.cones.round_rows.stop, program.cones.rows)].count
+    per_block = (
+        5e-4 * len(program.cones.semidefinite)
+        + 2e-10 * size * program.rows[np.arange(program.cones.round_rows.stop, program.cones.rows)].count
+    )
     return 20 * (1.5e-3 + per_block + (size**3 / 3 + long * size**2) / 3e10 + 6e-9 * kronecker + 3e-9 * size**2)
 
 

@@ -27,6 +27,7 @@ class Solution:
     bound: Bound = NO_BOUND
     certificate: duality.Certificate | None = None
     point: Array | None = None
+    value: float = np.inf  # the objective at the point
     error: float = np.inf  # the point's relative violation, or its relative distance from the bound if greater
     ray: Array | None = None  # a direction in which the program is unbounded
     units: Array | None = None  # a typical size for each unknown
@@ -67,7 +68,13 @@ def solve(
             _absorb(best, raw, program, reduced, scaling, accuracy)
             if (best.bound, best.error) != earlier or best.ray is not None:
                 best.solver = backend.name
-            if best.settled(accuracy) or best.bound.value >= enough:
+            # An objective far below its usual size was judged against that size; solving again sharpens it.
+            faint = (
+                attempt == 0
+                and best.point is not None
+                and 1e3 * accuracy * abs(best.value) < best.value - best.bound.value
+            )
+            if (best.settled(accuracy) and not (faint and persistent)) or best.bound.value >= enough:
                 return best
             if small.rows.count > COSTLY_RETRY and best.error < min(100 * accuracy, max(accuracy, 1e-4)):
                 return best
@@ -109,7 +116,9 @@ def _absorb(
             best.ray = reduced.point(found * scaling.columns) - reduced.fixed_point
     elif raw.claim == "infeasible":
         for floor in (1e-8, 0.0, 1e-5) if dual is not None and raw.dual is not None else ():
-            if best.bound.value < np.inf:  # the rows that take no part hold noise, which spoils a free unknown's residual
+            if (
+                best.bound.value < np.inf
+            ):  # the rows that take no part hold noise, which spoils a free unknown's residual
                 taking_part = reduced.dual(np.abs(raw.dual) > floor * peak(raw.dual))
                 _record(best, program, duality.Certificate(dual * taking_part, infeasible=True))
     elif found is not None:
@@ -117,6 +126,9 @@ def _absorb(
         value = float(program.cost @ point) + program.offset
         if best.point is None:
             best.unit, best.units = scaling.objective, np.abs(units)
+        elif scaling.objective < best.unit and violation < accuracy:
+            best.error *= max(abs(best.value), 1e-3 * best.unit) / max(abs(best.value), 1e-3 * scaling.objective)
+            best.unit = scaling.objective
         magnitude = max(abs(value), 1e-3 * best.unit)
         if dual is not None:
             close = value - accuracy * magnitude
@@ -128,7 +140,7 @@ def _absorb(
                 _record(best, program, duality.Certificate(dual, reach=reach), least=value - 100 * accuracy * magnitude)
         error = max(violation, abs(value - best.bound.value) / magnitude)
         if best.point is None or error < best.error:
-            best.point, best.error = point, error
+            best.point, best.value, best.error = point, value, error
 
 
 def _record(best: Solution, program: ConeProgram, certificate: duality.Certificate, least: float = -np.inf) -> None:

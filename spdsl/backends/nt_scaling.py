@@ -63,7 +63,9 @@ class Scaling:
         mixed = a[self.heads][self.owners] * b + b[self.heads][self.owners] * a
         mixed[self.heads] = self._sums(a * b)
         matrices = (unpack(first[block], side) @ unpack(second[block], side) for side, block in self.cones.blocks())
-        return np.concatenate([first[self.flat] * second[self.flat], mixed, *(pack(each + each.T) / 2 for each in matrices)])
+        return np.concatenate(
+            [first[self.flat] * second[self.flat], mixed, *(pack(each + each.T) / 2 for each in matrices)]
+        )
 
     def divided(self, vector: Array) -> Array:
         """The u whose product with the centre is this vector."""

@@ -131,7 +131,10 @@ def _memory(program: ConeProgram) -> float:
 
 
 def _blind_seconds(program: ConeProgram) -> float:
-    return 1e-9 * float(program.size) ** 2 * _dense_rows(program) + 2e-5 * program.size * len(program.cones.heads)
+    by_cholesky = 1e-9 * float(program.size) ** 2 * _dense_rows(program) + 2e-5 * program.size * len(
+        program.cones.heads
+    )
+    return by_cholesky + 1e-10 * float(program.size + program.cones.rows) ** 3
 
 
 def backend(solver: str) -> Backend:

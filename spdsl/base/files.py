@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
-
 from spdsl.base.errors import DataError
 
 PathLike = str | os.PathLike[str]
@@ -16,13 +14,16 @@ PathLike = str | os.PathLike[str]
 
 def read_text(path: Path) -> str:
     """The file's text (UTF-8, UTF-16 or Windows-1252), with every line end as a line feed."""
+    from bs4.dammit import UnicodeDammit
+
     try:
-        match = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10.0).best()
+        raw = path.read_bytes()
     except (OSError, ValueError) as error:
         raise DataError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    if match is None:
+    text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if "\0" in text:
         raise DataError(f"{path} is not a text file", hint="save it as UTF-8")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_json(path: Path) -> Any:

@@ -15,7 +15,20 @@ from spdsl.base.errors import DataError
 from spdsl.base.files import check_output, write_text
 from spdsl.cli import progress
 from spdsl.cli.arguments import Jobs, Json, Scheduler, emit
-from spdsl.cli.sample_files import Background, DataPath, Except, Folder, Header, Mask, Preprocess, opened, output_rows, prepare_folder, without, write_csv
+from spdsl.cli.sample_files import (
+    Background,
+    DataPath,
+    Except,
+    Folder,
+    Header,
+    Mask,
+    Preprocess,
+    opened,
+    output_rows,
+    prepare_folder,
+    without,
+    write_csv,
+)
 from spdsl.data.table import Table, find_label
 from spdsl.report import figures
 from spdsl.report.tables import aligned, csv_rows, percent
@@ -30,15 +43,21 @@ def classify(
     *,
     label: Annotated[str, Parameter(help="The column that holds each sample's class.")],
     linear: Annotated[bool, Parameter(help="A slab between the classes, not an ellipsoid around one.")] = False,
-    gamma: Annotated[float | None, Parameter(help="The price of a violated margin; by default, cross-validated.")] = None,
+    gamma: Annotated[
+        float | None, Parameter(help="The price of a violated margin; by default, cross-validated.")
+    ] = None,
     trace: Annotated[float | None, Parameter(help="Hold the trace of P at this value.")] = None,
-    eccentricity: Annotated[float | None, Parameter(help="The most that P's eigenvalues may differ, as a ratio.")] = None,
+    eccentricity: Annotated[
+        float | None, Parameter(help="The most that P's eigenvalues may differ, as a ratio.")
+    ] = None,
     inside: Annotated[str | None, Parameter(help="The class to enclose; by default, the one that fits better.")] = None,
     components: Annotated[int | None, Parameter(help="Classify on this many components' scores.")] = None,
     nonzeros: Annotated[int | None, Parameter(help="For each of those components.")] = None,
     preprocess: Preprocess = None,
     cv: Annotated[int | None, Parameter(help="Also cross-validate, with this many folds.")] = None,
-    groups: Annotated[str | None, Parameter(help="A column whose equal values mark replicates, kept in one fold.")] = None,
+    groups: Annotated[
+        str | None, Parameter(help="A column whose equal values mark replicates, kept in one fold.")
+    ] = None,
     excluded: Except = None,
     header: Header = None,
     seed: Annotated[int, Parameter(help="For shuffling the folds.")] = 0,
@@ -51,13 +70,27 @@ def classify(
     """A linear or quadratic classifier."""
     table, inputs = opened(data, True if header is None else header)
     if not isinstance(table, Table):
-        raise DataError(f"{data} is a cube, which has no column of classes", hint="learn from a table, then `spdsl apply` to the cube")
+        raise DataError(
+            f"{data} is a cube, which has no column of classes",
+            hint="learn from a table, then `spdsl apply` to the cube",
+        )
     folder = prepare_folder(output, ("fit.json", "classes.csv", "boundary.png"), inputs) if output else None
     labels, members = _classes(table, label), table.column(groups) if groups else None
     samples, left_out = without(table, [label, *filter(None, [groups]), *(excluded or ())])
     values, names = next(samples.chunks())[0], np.unique(labels)
     enclosed = next((names[at].item() for at in find_label(list(map(str, names)), inside)), inside) if inside else None
-    design = Design(linear, gamma, trace, eccentricity, enclosed, ",".join(preprocess or ["center"]), components, nonzeros, time_limit, seed)
+    design = Design(
+        linear,
+        gamma,
+        trace,
+        eccentricity,
+        enclosed,
+        ",".join(preprocess or ["center"]),
+        components,
+        nonzeros,
+        time_limit,
+        seed,
+    )
     with progress.solving():
         errors = None if cv is None else cross_validate(values, labels, design, cv, members, jobs, scheduler)
         fitted = fit_classifier(values, labels, design, members)
@@ -71,7 +104,10 @@ def classify(
         "components": None if fitted.features.loadings is None else len(fitted.features.loadings),
         "training_errors": int((fitted.predict(values) != labels).sum()),
     }
-    summary = plain(summary | ({} if errors is None else {"cv_folds": cv, "cv_errors": errors, "cv_accuracy": 1 - errors / len(values)}))
+    summary = plain(
+        summary
+        | ({} if errors is None else {"cv_folds": cv, "cv_errors": errors, "cv_accuracy": 1 - errors / len(values)})
+    )
     emit(as_json, summary, _text(summary, gamma is None))
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
@@ -85,7 +121,10 @@ def classify(
 def _classes(table: Table, label: str) -> Array:
     labels = table.column(label)
     if (count := len(np.unique(labels))) > MOST_CLASSES:
-        raise DataError(f'column "{label}" has {count} different values, too many to be classes', hint="add a column that names each sample's class")
+        raise DataError(
+            f'column "{label}" has {count} different values, too many to be classes',
+            hint="add a column that names each sample's class",
+        )
     return labels.astype(int) if labels.dtype.kind == "f" and (labels == labels.round()).all() else labels
 
 
@@ -96,11 +135,18 @@ def _text(summary: dict[str, Any], chosen: bool) -> str:
     rows = [
         ["form", summary["form"] + ("" if summary["inside"] is None else f", with class {summary['inside']} inside")],
         ["classes", ", ".join(map(str, summary["classes"]))],
-        ["features", f"{summary['components']} components of " * bool(summary["components"]) + f"{summary['variables']} variables"],
+        [
+            "features",
+            f"{summary['components']} components of " * bool(summary["components"])
+            + f"{summary['variables']} variables",
+        ],
         ["gamma", f"{summary['gamma']:g}" + " (by inner cross-validation)" * chosen],
         ["training errors", errors(summary["training_errors"])],
     ]
-    return aligned(rows + ([[f"{summary['cv_folds']}-fold errors", errors(summary["cv_errors"])]] if "cv_errors" in summary else []))
+    return aligned(
+        rows
+        + ([[f"{summary['cv_folds']}-fold errors", errors(summary["cv_errors"])]] if "cv_errors" in summary else [])
+    )
 
 
 def apply(

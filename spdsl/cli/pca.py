@@ -17,14 +17,37 @@ from spdsl.base.errors import ModelError
 from spdsl.base.files import write_text
 from spdsl.cli import progress
 from spdsl.cli.arguments import Json, Seed, emit
-from spdsl.cli.sample_files import Background, DataPath, Except, Folder, Header, Mask, Preprocess, opened, output_rows, prepare_folder, without, write_csv
+from spdsl.cli.sample_files import (
+    Background,
+    DataPath,
+    Except,
+    Folder,
+    Header,
+    Mask,
+    Preprocess,
+    opened,
+    output_rows,
+    prepare_folder,
+    without,
+    write_csv,
+)
 from spdsl.data.samples import Samples
 from spdsl.engines.covariance import Covariance
 from spdsl.report import figures
 from spdsl.report.tables import aligned, figure, percent
 from spdsl.solve.answer import plain, support_of
 
-FILES = ("fit.json", "loadings.csv", "scores.csv", "scree.png", "loadings.png", "scores.png", "score_images.png", "sparsity.png", "variance.png")
+FILES = (
+    "fit.json",
+    "loadings.csv",
+    "scores.csv",
+    "scree.png",
+    "loadings.png",
+    "scores.png",
+    "score_images.png",
+    "sparsity.png",
+    "variance.png",
+)
 WIDEST_IMAGE = 1000  # pixels kept along each side of a score image
 
 
@@ -32,15 +55,23 @@ def pca(
     data: DataPath,
     /,
     *,
-    components: Annotated[int | None, Parameter(help="How many; by default 2, or one for each number of nonzeros.")] = None,
-    nonzeros: Annotated[str | None, Parameter(help="For each component: one number, or a list such as 20,10,5.")] = None,
+    components: Annotated[
+        int | None, Parameter(help="How many; by default 2, or one for each number of nonzeros.")
+    ] = None,
+    nonzeros: Annotated[
+        str | None, Parameter(help="For each component: one number, or a list such as 20,10,5.")
+    ] = None,
     sparsity: Annotated[float | None, Parameter(help="The same, as the share of loadings that are zero.")] = None,
     penalty: Annotated[float | None, Parameter(help="The variance that each nonzero must earn.")] = None,
-    find_penalty: Annotated[bool, Parameter(help="Also report a penalty that gives PC1 its number of nonzeros.")] = False,
+    find_penalty: Annotated[
+        bool, Parameter(help="Also report a penalty that gives PC1 its number of nonzeros.")
+    ] = False,
     method: Annotated[str, Parameter(help=", ".join(analysis.METHODS) + ".")] = "auto",
     deflation: Annotated[str, Parameter(help=", ".join(analysis.DEFLATIONS) + ".")] = "projection",
     shared: Annotated[bool, Parameter(help="All components use one set of variables.")] = False,
-    bands: Annotated[int | None, Parameter(help="Keep bands of this many neighbours whole; nonzeros then counts bands.")] = None,
+    bands: Annotated[
+        int | None, Parameter(help="Keep bands of this many neighbours whole; nonzeros then counts bands.")
+    ] = None,
     preprocess: Preprocess = None,
     covariance: Annotated[bool, Parameter(help="The file is a covariance or correlation matrix.")] = False,
     excluded: Except = None,
@@ -57,7 +88,9 @@ def pca(
     folder = prepare_folder(output, FILES, inputs) if output else None
     samples, left_out = without(table, excluded or ())
     counts = _counts(nonzeros, sparsity, -(-samples.width // max(1, bands or 1)))
-    number = components if components is not None else len(counts) if counts and len(counts) > 1 else min(2, samples.width)
+    number = (
+        components if components is not None else len(counts) if counts and len(counts) > 1 else min(2, samples.width)
+    )
     plan = analysis.Plan(number, counts, penalty, method, deflation, shared, bands, time_limit, seed)
     budgets = plan.budgets(samples.width)
     with progress.solving():
@@ -100,20 +133,41 @@ def _text(summary: dict[str, Any], labels: Labels) -> str:
     size = f"{summary['variables']} variables" + (f", {summary['samples']:,} samples" if summary["samples"] else "")
     parts = [f"{size}; the shares of variance are cumulative", aligned(rows), aligned(chosen)]
     if (penalty := summary.get("penalty_for_nonzeros", "")) != "":
-        parts.append("no penalty gives PC1 that many nonzeros" if penalty is None else f"a penalty of {figure(penalty)} gives PC1 that many nonzeros")
+        parts.append(
+            "no penalty gives PC1 that many nonzeros"
+            if penalty is None
+            else f"a penalty of {figure(penalty)} gives PC1 that many nonzeros"
+        )
     return "\n\n".join(parts)
 
 
 def _runs(used: Array, labels: Labels) -> str:
     """The chosen variables; where there are many, runs of neighbours are shown by their ends."""
     runs = np.split(used, np.flatnonzero(np.diff(used) > (len(used) > 15)) + 1)
-    names = ["..".join(labels[at] if labels else str(at + 1) for at in dict.fromkeys((run[0], run[-1]))) for run in runs]
+    names = [
+        "..".join(labels[at] if labels else str(at + 1) for at in dict.fromkeys((run[0], run[-1]))) for run in runs
+    ]
     return ", ".join(names[:30]) + ", ..." * (len(names) > 30)
 
 
-def _write(folder: Path, fit: Fit, found: analysis.Components, matrix: Covariance, summary: dict[str, Any], samples: Samples | None) -> None:
+def _write(
+    folder: Path,
+    fit: Fit,
+    found: analysis.Components,
+    matrix: Covariance,
+    summary: dict[str, Any],
+    samples: Samples | None,
+) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    write_text(folder / "fit.json", fit.to_json({**summary, "components": [{k: v for k, v in each.items() if k != "loadings"} for each in summary["components"]]}))
+    write_text(
+        folder / "fit.json",
+        fit.to_json(
+            {
+                **summary,
+                "components": [{k: v for k, v in each.items() if k != "loadings"} for each in summary["components"]],
+            }
+        ),
+    )
     names = fit.columns or range(1, matrix.size + 1)
     write_csv(folder / "loadings.csv", [["variable", *fit.outputs], *zip(names, *found.loadings.tolist(), strict=True)])
     by_penalty, by_count = analysis.trade_off(matrix)
@@ -121,7 +175,9 @@ def _write(folder: Path, fit: Fit, found: analysis.Components, matrix: Covarianc
         "scree.png": pictures.scree(found),
         "loadings.png": pictures.loadings(found, fit.columns),
         "sparsity.png": pictures.sparsity_by_penalty(by_penalty, matrix.size),
-        "variance.png": pictures.variance_by_sparsity(by_count, matrix.size, (np.count_nonzero(found.loadings[0]), found.found[0].variance)),
+        "variance.png": pictures.variance_by_sparsity(
+            by_count, matrix.size, (np.count_nonzero(found.loadings[0]), found.found[0].variance)
+        ),
     }
     if samples:
         drawn |= _write_scores(folder, fit, samples, summary["samples"])
@@ -143,4 +199,6 @@ def _write_scores(folder: Path, fit: Fit, samples: Samples, count: int) -> dict[
             yield scores, at
 
     write_csv(folder / "scores.csv", output_rows(fit, samples, passing()))
-    return {"scores.png": pictures.scores(np.vstack(shown))} | ({"score_images.png": pictures.score_images(images)} if samples.image else {})
+    return {"scores.png": pictures.scores(np.vstack(shown))} | (
+        {"score_images.png": pictures.score_images(images)} if samples.image else {}
+    )

@@ -25,7 +25,9 @@ Background = Annotated[float | None, Parameter(help="For a cube: leave out pixel
 Folder = Annotated[str | None, Parameter(help="A folder for fit.json, tables and plots.")]
 
 
-def opened(path: str, header: bool | None, mask: str | None = None, background: float | None = None, square: bool = False) -> tuple[Table | Samples, list[str]]:
+def opened(
+    path: str, header: bool | None, mask: str | None = None, background: float | None = None, square: bool = False
+) -> tuple[Table | Samples, list[str]]:
     """The data, and every file that it came from."""
     data, files = open_data(path, header, square), [str(split_member(each)[0]) for each in (path, mask) if each]
     if isinstance(data, Cube):

@@ -61,7 +61,11 @@ class Affine:
         varying = [part for part in parts if part.count] or parts[:1]
         if len(varying) == 1:
             return varying[0].with_const(const)
-        return _joined(varying, [part.rows for part in varying], const)
+        joined = _joined(varying, [part.rows for part in varying], const)
+        # Repeats would double at every step of a chain of sums.
+        return (
+            joined.merged() if joined.count > 32 and joined.count > 2 * len(joined) * len(joined.variables) else joined
+        )
 
     @property
     def count(self) -> int:
@@ -269,5 +273,6 @@ class DenseAffine(Affine):
 
 
 def _joined(parts: Sequence[Affine], rows: list[Array], const: Array) -> Affine:
+    require_memory(BYTES_PER_ENTRY * float(sum(map(len, rows))), "this expression")
     cols, vals = np.concatenate([part.cols for part in parts]), np.concatenate([part.vals for part in parts])
     return Affine(np.concatenate(rows), cols, vals, const)

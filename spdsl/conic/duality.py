@@ -90,10 +90,12 @@ class Certificate:
     def _infeasibility(self, program: ConeProgram) -> Bound:
         function = lagrangian(replace(program, cost=np.zeros(program.size), offset=0.0), self.dual)
         margin = 1e-10 * function.constant_size
-        if least(program, function, program.box) > margin or least(program, function, box := implied_box(program)) > margin:
+        if (
+            least(program, function, program.box) > margin
+            or least(program, function, box := implied_box(program)) > margin
+        ):
             return Bound(np.inf)
         # A free unknown needs a residual of exactly 0. One this small beside its own terms is 0 in data that close.
         cancelled = np.abs(function.residual) <= CANCELLED * function.residual_sizes
         nearly = replace(function, residual=np.where(cancelled, 0.0, function.residual))
         return Bound(np.inf, certified=False) if least(program, nearly, box) > 1e3 * margin else NO_BOUND
-

@@ -76,7 +76,10 @@ def by_coefficients(program: ConeProgram) -> Scaling:
         earlier, say = say, (NEGLIGIBLE / np.minimum(scaled, NEGLIGIBLE)) ** 4
         if (say > earlier / 4).all():
             break
-    return _with_even_rows(program, np.exp(column_logs[:size]), np.exp(row_logs[: len(rows)]))
+    columns, reach = np.exp(column_logs[:size]), np.maximum(-program.box[0], program.box[1])
+    if (too_large := (columns > 10 * reach) & (reach > 0)).any():
+        return _for_columns(program, np.where(too_large, reach, columns))
+    return _with_even_rows(program, columns, np.exp(row_logs[: len(rows)]))
 
 
 def _already_even(program: ConeProgram, ends: Array) -> bool:
@@ -90,7 +93,9 @@ def _already_even(program: ConeProgram, ends: Array) -> bool:
         ]
     )
     peaks = peaks[peaks > 0]
-    constants = np.abs(rows.const[rows.const != 0])
+    constants, costs = np.abs(rows.const[rows.const != 0]), np.abs(program.cost[program.cost != 0])
+    if len(costs) and costs.min() < 1e-7 * costs.max():
+        return False
     return bool(((peaks > 0.05) & (peaks < 20)).all() and (not len(constants) or np.median(constants) > 0.05))
 
 
@@ -136,6 +141,11 @@ def by_solution(program: ConeProgram, point: Array, earlier: Scaling) -> Scaling
     """Scale so that a rough solution's unknowns are near 1, for a second and more accurate solve."""
     relative = np.abs(point) / earlier.columns
     columns = earlier.columns * np.maximum(relative, np.clip(np.median(relative), 1e-3, 1.0))
+    return _for_columns(program, columns)
+
+
+def _for_columns(program: ConeProgram, columns: Array) -> Scaling:
+    """Scale each cone by the size of its terms."""
     sizes = program.rows.term_sizes(columns)
     first, second, count = _freedoms(program.cones)
     own = first == second

@@ -24,7 +24,7 @@ def split(text: str, name: str, fits: Fits) -> tuple[Rows, str]:
     if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):
         separator, text = declared[1], text[declared.end() - 1 :]
     else:
-        separator = _separator([line for line in text.split("\n") if line.strip(' \t,;|"')], fits)
+        separator = _separator([line for line in text.split("\n") if line.strip(' \t,;|"')], name, fits)
     try:
         return _rows(text, separator), separator
     except csv.Error as error:
@@ -38,7 +38,7 @@ def _rows(text: str, separator: str) -> Rows:
     return [(reader.line_num, row) for row in reader if any(cell.strip() for cell in row)]
 
 
-def _separator(lines: list[str], fits: Fits) -> str:
+def _separator(lines: list[str], name: str, fits: Fits) -> str:
     """The separator that makes the largest share of cells numbers."""
     sample = "\n".join(line[:2000] for line in lines[len(lines) // 2 :][:SAMPLED_LINES])
 
@@ -49,17 +49,27 @@ def _separator(lines: list[str], fits: Fits) -> str:
         return numbers / max(1, len(filled))
 
     pairs = [line for line in lines if re.fullmatch(r"\s*[-+]?[0-9]+(,[0-9]+([eE][-+]?[0-9]+)?)?\s*", line)]
-    if pairs and pairs == lines[-len(pairs) :] and len(lines) - len(pairs) < 5 and _one_column(lines, pairs, fits):
+    if (
+        pairs
+        and pairs == lines[-len(pairs) :]
+        and len(lines) - len(pairs) < 5
+        and _one_column(lines, pairs, name, fits)
+    ):
         return ";"
     return max(SEPARATORS, key=share)
 
 
-def _one_column(lines: list[str], pairs: list[str], fits: Fits) -> bool:
+def _one_column(lines: list[str], pairs: list[str], name: str, fits: Fits) -> bool:
     """Whether lines such as `1,5` are single numbers with a decimal comma."""
-    if any(re.search(r",0[0-9]", line) or "," not in line for line in pairs):
+    if any(re.search(r",0[0-9]", line) for line in pairs) or not any("," in line for line in pairs):
         return True
     if len(lines) > len(pairs) and "," in lines[-len(pairs) - 1]:
         return False
+    if not all("," in line for line in pairs):
+        return True
+    if len(lines) > len(pairs) and fits(len(pairs), 1) and fits(len(pairs), 2):
+        hint = "save it with a decimal point, or give each column a header"
+        raise DataError(f"{name}: {pairs[0].strip()} could be one number with a decimal comma, or two", hint=hint)
     return fits(len(pairs), 1) and not fits(len(pairs), 2)
 
 

@@ -83,7 +83,8 @@ def _without_notes(rows: Rows, mark: str) -> Rows:
         misfit = figures < words and (
             words + figures > max(width, len(rows[-1][1])) or words + figures < typical[1] - 1
         )
-        if not (words and (sparse or misfit or (header_follows and (words + figures != width or width == 1)))):
+        apart = figures == 0 and words < typical[1] and bool(row[0].strip()) and rows[start + 1][0] > rows[start][0] + 1
+        if not (words and (sparse or misfit or apart or (header_follows and (words + figures != width or width == 1)))):
             break
         start += 1
     return rows[start:]

@@ -38,7 +38,12 @@ class Samples:
 
     def pick(self, columns: list[int]) -> "Samples":
         labels = self.columns and tuple(self.columns[at] for at in columns)
-        return replace(self, width=len(columns), columns=labels, chunks=lambda: ((values[:, columns], at) for values, at in self.chunks()))
+        return replace(
+            self,
+            width=len(columns),
+            columns=labels,
+            chunks=lambda: ((values[:, columns], at) for values, at in self.chunks()),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +59,9 @@ class Cube:
         """The pixels, without those that are masked out, no brighter than the background, or hold no data."""
         lines, across, bands = self.shape
         if mask is not None and mask.shape != (lines, across) and mask.shape != (lines * across, 1):
-            raise DataError(f"the mask is {mask.shape[0]} x {mask.shape[1]}, but {self.name} is {lines} x {across} pixels")
+            raise DataError(
+                f"the mask is {mask.shape[0]} x {mask.shape[1]}, but {self.name} is {lines} x {across} pixels"
+            )
         step = max(1, CHUNK_ENTRIES // (across * bands))
 
         def chunks() -> Iterator[tuple[Array, Array]]:
@@ -76,10 +83,22 @@ def open_data(path: str | os.PathLike[str], header: bool | None = None, square: 
     """A cube if the file holds one, else a table."""
     file, member = split_member(path)
     suffix = file.suffix.lower()
-    described = (each for each in (file.with_name(f"{file.name}.hdr"), file.with_suffix(".hdr")) if each.is_file()) if file.name else iter(())
-    if os.path.isfile(file) and suffix in (".hdr", *ENVI_DATA) and (found := file if suffix == ".hdr" else next(described, None)):
+    described = (
+        (each for each in (file.with_name(f"{file.name}.hdr"), file.with_suffix(".hdr")) if each.is_file())
+        if file.name
+        else iter(())
+    )
+    if (
+        os.path.isfile(file)
+        and suffix in (".hdr", *ENVI_DATA)
+        and (found := file if suffix == ".hdr" else next(described, None))
+    ):
         return _envi(found, None if found == file else file)
-    if os.path.isfile(file) and suffix in (".npy", ".npz", ".mat") and (array := read_array(file, member, prefer_cube=True)).ndim == 3:
+    if (
+        os.path.isfile(file)
+        and suffix in (".npy", ".npz", ".mat")
+        and (array := read_array(file, member, prefer_cube=True)).ndim == 3
+    ):
         if array.dtype.kind not in "biuf" or array.size == 0:
             raise DataError(f"{file} does not hold a cube of real numbers")
         # A file is mapped afresh for each chunk, so that the pages read before are let go.
@@ -106,23 +125,42 @@ def _envi(header_file: Path, data_file: Path | None) -> Cube:
         header = {"byte order": "0", **envi.read_envi_header(str(header_file))}
         envi.check_compatibility(header)
         layout, axes = envi.gen_params(header), AXES[header["interleave"].lower()]
-        ignored = float(np.array(float(header["data ignore value"])).astype(layout.dtype)) if "data ignore value" in header else None
-    beside = (header_file.with_name(header_file.stem + each) for suffix in ENVI_DATA for each in (suffix, suffix.upper()))
+        ignored = (
+            float(np.array(float(header["data ignore value"])).astype(layout.dtype))
+            if "data ignore value" in header
+            else None
+        )
+    beside = (
+        header_file.with_name(header_file.stem + each) for suffix in ENVI_DATA for each in (suffix, suffix.upper())
+    )
     if (data_file := data_file or next((each for each in beside if each.is_file()), None)) is None:
-        raise DataError(f"there is no data file beside {header_file}", hint=f"it is usually named {header_file.stem}.raw")
+        raise DataError(
+            f"there is no data file beside {header_file}", hint=f"it is usually named {header_file.stem}.raw"
+        )
     shape, kind = (layout.nrows, layout.ncols, layout.nbands), np.dtype(layout.dtype)
     needed, size = layout.offset + kind.itemsize * layout.nrows * layout.ncols * layout.nbands, data_file.stat().st_size
     if size < needed or min(shape) < 1 or kind.kind == "c":
-        raise DataError(f"{header_file} describes {' x '.join(map(str, shape))} values of type {kind.name} ({needed:,} bytes), and {data_file} has {size:,} bytes; real values are needed for all")
+        raise DataError(
+            f"{header_file} describes {' x '.join(map(str, shape))} values of type {kind.name} ({needed:,} bytes), and {data_file} has {size:,} bytes; real values are needed for all"
+        )
 
     def read(lines: slice) -> Array:
         count, line = len(range(*lines.indices(shape[0]))), shape[1] * kind.itemsize
         if axes != AXES["bsq"]:
-            stored = np.fromfile(data_file, kind, count * shape[1] * shape[2], offset=layout.offset + lines.start * line * shape[2])
+            stored = np.fromfile(
+                data_file, kind, count * shape[1] * shape[2], offset=layout.offset + lines.start * line * shape[2]
+            )
         else:
             starts = layout.offset + (np.arange(shape[2]) * shape[0] + lines.start) * line
             stored = np.array([np.fromfile(data_file, kind, count * shape[1], offset=start) for start in starts])
         return stored.reshape([(count, *shape[1:])[axis] for axis in axes]).transpose(np.argsort(axes))
 
     labels = tuple(each.strip() for each in header.get("wavelength") or header.get("band names") or () if each.strip())
-    return Cube(str(header_file), shape, read, labels if len(labels) == shape[2] else None, ignored, (str(header_file), str(data_file)))
+    return Cube(
+        str(header_file),
+        shape,
+        read,
+        labels if len(labels) == shape[2] else None,
+        ignored,
+        (str(header_file), str(data_file)),
+    )

@@ -32,7 +32,9 @@ def _lanczos(matrix: Array) -> tuple[float, Array] | None:
     from scipy.sparse.linalg import ArpackError, eigsh
 
     try:
-        values, vectors = eigsh(matrix, 1, which="LA", v0=matrix[np.argmax(np.diag(matrix))], ncv=12, maxiter=10, tol=1e-13)
+        values, vectors = eigsh(
+            matrix, 1, which="LA", v0=matrix[np.argmax(np.diag(matrix))], ncv=12, maxiter=10, tol=1e-13
+        )
     except ArpackError:
         return None
     return float(values[0]), vectors[:, 0]

@@ -144,10 +144,13 @@ def _by_usefulness(units: Array, pull: Array, thorough: bool) -> Array:
     beta = inverse @ pull
     if not thorough or count > 300:
         return np.argsort(beta**2 / np.diag(inverse), kind="stable")
-    order, gone = np.empty(count, dtype=np.intp), np.zeros(count)
+    dropped_at, gone = np.full(count, count), np.zeros(count)
     for step in range(count):
-        order[step] = out = np.argmin(beta**2 / np.maximum(np.diag(inverse), 0.5) + gone)
-        gone[out], column = np.inf, inverse[out] / max(inverse[out, out], 0.5)
+        out = np.argmin(beta**2 / np.maximum(np.diag(inverse), 0.5) + gone)
+        if gone[out] or not inverse[out, out] > 0.5:  # rounding has taken over; the rest keep their order
+            break
+        dropped_at[out], gone[out], column = step, np.inf, inverse[out] / inverse[out, out]
         beta = beta - column * beta[out]
         inverse = inverse - column[:, None] * inverse[out]
-    return order
+        inverse[out] = inverse[:, out] = 0.0
+    return np.argsort(dropped_at, kind="stable")

@@ -48,7 +48,9 @@ class QuadraticClassifier(ClassifierMixin, BaseEstimator):
         X, y = validate_data(self, X, y, dtype=float)
         check_classification_targets(y)
         form = self.linear, self.gamma, self.trace, self.eccentricity, self.inside
-        design = Design(*form, self.preprocess, self.n_components, self.n_nonzero, self.time_limit, self.random_state or 0)
+        design = Design(
+            *form, self.preprocess, self.n_components, self.n_nonzero, self.time_limit, self.random_state or 0
+        )
         self._fitted = fit_classifier(X, y, design, None if groups is None else np.asarray(groups))
         self.classes_, self.gamma_, self.surfaces_ = self._fitted.classes, self._fitted.gamma, self._fitted.surfaces
         self.inside_ = self.classes_[[surface.inside for surface in self.surfaces_]]

@@ -69,7 +69,9 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def fit(self, X: Any, y: Any = None) -> Self:
         samples = Samples.of(validate_data(self, X, dtype=float, ensure_min_samples=1 if self.covariance else 2))
-        self._preparation, self._covariance, _ = (given_covariance if self.covariance else moments)(samples, steps_in(self.preprocess))
+        self._preparation, self._covariance, _ = (given_covariance if self.covariance else moments)(
+            samples, steps_in(self.preprocess)
+        )
         found = components.find_components(self._covariance, self._plan())
         self.components_, self.mean_ = found.loadings, self._preparation.mean
         self.explained_variance_ = np.array([each.variance for each in found.found])
@@ -90,7 +92,10 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """The share of these samples' variation that lies in the span of the loadings."""
         check_is_fitted(self)
         prepared = self._preparation(validate_data(self, X, reset=False, dtype=float))
-        return float(np.square(prepared @ np.linalg.pinv(self.components_) @ self.components_).sum() / (np.square(prepared).sum() or 1.0))
+        return float(
+            np.square(prepared @ np.linalg.pinv(self.components_) @ self.components_).sum()
+            / (np.square(prepared).sum() or 1.0)
+        )
 
     def penalty_for(self, n_nonzero: int) -> float | None:
         """A penalty that gives the first component this many nonzeros on the fitted data, or None if none does."""

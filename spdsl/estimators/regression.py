@@ -52,10 +52,14 @@ class BestSubsetRegressor(RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         X, y = validate_data(self, X, y, dtype=float, y_numeric=True)
         y = y.astype(float)
-        budget = self.n_nonzero if self.n_nonzero is not None else DEFAULT_NONZEROS if self.penalty is None else X.shape[1]
+        budget = (
+            self.n_nonzero if self.n_nonzero is not None else DEFAULT_NONZEROS if self.penalty is None else X.shape[1]
+        )
         data = {"X": center(X), "y": center(y[:, None])} if self.fit_intercept else {"X": X, "y": y}
         data |= {"n_nonzero": budget, "penalty": self.penalty or 0.0, "ridge": self.ridge}
-        result = parse(MODEL.format(sign="nonneg" * bool(self.positive)), data).solve(gap=self.gap, time_limit=self.time_limit)
+        result = parse(MODEL.format(sign="nonneg" * bool(self.positive)), data).solve(
+            gap=self.gap, time_limit=self.time_limit
+        )
         if result.interrupted:
             raise KeyboardInterrupt
         if result.objective is None:
@@ -63,7 +67,12 @@ class BestSubsetRegressor(RegressorMixin, BaseEstimator):
         self.coef_ = result["beta"]
         self.intercept_ = float(y.mean() - X.mean(axis=0) @ self.coef_) if self.fit_intercept else 0.0
         self.support_ = getattr(self, "feature_names_in_", np.arange(X.shape[1]))[self.coef_ != 0].tolist()
-        self.objective_, self.bound_, self.gap_, self.status_ = result.objective, result.bound, result.gap, result.status
+        self.objective_, self.bound_, self.gap_, self.status_ = (
+            result.objective,
+            result.bound,
+            result.gap,
+            result.status,
+        )
         return self
 
     def predict(self, X: Any) -> Array:

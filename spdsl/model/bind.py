@@ -60,13 +60,17 @@ class BoundModel:
 
 
 def bind(statements: Sequence[tree.Syntax], inputs: Inputs, whole: Span) -> BoundModel:
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), FRAMES_PER_LEVEL * MAX_NESTING))
     declared = [statement.declared.name for statement in statements if isinstance(statement, tree.Param)]
     for name in inputs.data:
         if name not in declared:
             raise DataError(f"{whole.source.name} has no parameter {name}", hint=suggestion(str(name), declared))
-    with np.errstate(all="ignore"):
-        model = _Statements(inputs).bind(statements)
+    usual_depth = sys.getrecursionlimit()
+    sys.setrecursionlimit(usual_depth + FRAMES_PER_LEVEL * MAX_NESTING)
+    try:
+        with np.errstate(all="ignore"):
+            model = _Statements(inputs).bind(statements)
+    finally:
+        sys.setrecursionlimit(usual_depth)
     if not model.variables:
         raise ModelError("the model has no unknowns", whole, "declare one, as in var x[n]")
     return model

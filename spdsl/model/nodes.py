@@ -18,7 +18,7 @@ from spdsl.model.atoms import Atom
 Shape = tuple[int, int, int]
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Node:
     span: Span
     shape: Shape
@@ -26,8 +26,8 @@ class Node:
     labels: tuple[Labels, Labels] = (None, None)
     matrix: bool = False  # declared with two dimensions, so that one index picks a row even if there is only one
     constant: bool = field(init=False)
-    stands_for: "Node | None" = field(default=None, init=False, repr=False)
-    known_value: Array | None = field(default=None, init=False, repr=False)  # a constant's value, once worked out
+    stands_for: "Node | None" = field(default=None, init=False)
+    known_value: Array | None = field(default=None, init=False)  # a constant's value, once worked out
 
     def __post_init__(self) -> None:
         self.operands = tuple(operand.original for operand in self.operands)
@@ -61,12 +61,12 @@ class Node:
         return np.arange(self.size).reshape(self.shape)
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Constant(Node):
     data: Matrix = field(repr=False)  # an array of the node's shape, or a sparse matrix
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Variable(Node):
     name: str
     axes: int  # how many dimensions were declared
@@ -80,41 +80,41 @@ class Variable(Node):
         return bool(self.attributes & {"symmetric", "psd"})
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Sum(Node):
     signs: tuple[float, ...]
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Times(Node):
     """The entrywise product of two operands; with a scalar, scaling."""
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Chain(Node):
     """A matrix product, whose order is chosen only when it is needed."""
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Transposed(Node):
     pass
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Gather(Node):
     """Entries picked from the operands, flattened and laid end to end."""
 
     index: Array = field(repr=False)
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Total(Node):
     """Entry i of the flattened operand is added into entry `target[i]`."""
 
     target: Array = field(repr=False)
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Apply(Node):
     atom: Atom
 

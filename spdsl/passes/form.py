@@ -155,7 +155,10 @@ class NormalForm:
         lower[off], upper[off] = np.maximum(lower[off], 0.0), np.minimum(upper[off], 0.0)
         if len(self._selections):
             unknown = lower < upper
-            rest, known = self._selections.without(~unknown), self._selections.without(unknown).at(np.where(unknown, 0, lower))
+            rest, known = (
+                self._selections.without(~unknown),
+                self._selections.without(unknown).at(np.where(unknown, 0, lower)),
+            )
             alone = (rest.row_counts()[rest.rows] == 1) & ~self.two_valued[rest.cols]
             values, index = -known[rest.rows[alone]] / rest.vals[alone] + 0.0, rest.cols[alone]
             allowed = (lower[index] <= values) & (values <= upper[index])

@@ -1,7 +1,7 @@
 """Vectors of polynomials of degree at most two, with their products kept as products."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -75,17 +75,22 @@ class Polynomial:
 
 def _few(groups: Sequence[Products]) -> tuple[Products, ...]:
     """Join the many groups of a written-out sum. A few stay apart, so that a dense one stays dense."""
+    alike: dict[tuple[int, int], list[Products]] = {}
+    for group in groups:
+        alike.setdefault((id(group.left), id(group.right)), []).append(group)
+    groups = [
+        same[0] if len(same) == 1 else replace(same[0], mix=Affine.total([g.mix for g in same]).merged())
+        for same in alike.values()
+    ]
     if len(groups) <= MOST_GROUPS:
         return tuple(groups)
     joined = []
-    for alike in ([g for g in groups if g.right is None], [g for g in groups if g.right is not None]):
-        if alike:
-            starts = np.cumsum([0] + [len(group.left) for group in alike])
-            rows, vals = np.concatenate([g.mix.rows for g in alike]), np.concatenate([g.mix.vals for g in alike])
-            cols = np.concatenate([g.mix.cols + start for g, start in zip(alike, starts, strict=False)])
-            rights = [g.right for g in alike if g.right is not None]
-            mix = Affine(rows, cols, vals, alike[0].mix.const)
-            joined.append(
-                Products(mix, Affine.stack([g.left for g in alike]), Affine.stack(rights) if rights else None)
-            )
+    for kind in ([g for g in groups if g.right is None], [g for g in groups if g.right is not None]):
+        if kind:
+            starts = np.cumsum([0] + [len(group.left) for group in kind])
+            rows, vals = np.concatenate([g.mix.rows for g in kind]), np.concatenate([g.mix.vals for g in kind])
+            cols = np.concatenate([g.mix.cols + start for g, start in zip(kind, starts, strict=False)])
+            rights = [g.right for g in kind if g.right is not None]
+            mix = Affine(rows, cols, vals, kind[0].mix.const)
+            joined.append(Products(mix, Affine.stack([g.left for g in kind]), Affine.stack(rights) if rights else None))
     return tuple(joined)

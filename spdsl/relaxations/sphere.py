@@ -69,7 +69,9 @@ class Sphere:
             value, y[support] = replace(self.problem, penalty=0.0).refit(support)
         point, indicators = self.point(with_fixed_sign(y)), self.form.is_indicator
         point[indicators] = box[0][indicators]
-        return Bound(self.to_form(value + self.problem.covariance.rounding) + self.form.cost[indicators] @ point[indicators]), point
+        return Bound(
+            self.to_form(value + self.problem.covariance.rounding) + self.form.cost[indicators] @ point[indicators]
+        ), point
 
     def with_positive_part(self) -> "Sphere | None":
         """For y of one sign, the negative entries of the matrix only lower the objective, so they can go."""

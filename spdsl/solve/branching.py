@@ -36,7 +36,9 @@ class BranchAndBound:
     A sphere too large for any conic form bounds its nodes by the largest eigenvalue on the unknowns that are left.
     """
 
-    def __init__(self, relaxation: Relaxation | Sphere, heuristics: Heuristics, solver: str | None, rounding: bool) -> None:
+    def __init__(
+        self, relaxation: Relaxation | Sphere, heuristics: Heuristics, solver: str | None, rounding: bool
+    ) -> None:
         self.relaxation, self.heuristics, self.solver, self.rounding = relaxation, heuristics, solver, rounding
         self.refit, self.tracker, self.form = heuristics.refit, heuristics.tracker, heuristics.form
         form = self.form
@@ -121,7 +123,9 @@ class BranchAndBound:
             return [_Node(state, bound)]
         return self._children(state, bound, relaxed, starts)
 
-    def _solve(self, relaxation: Relaxation, state: Array, box: Box, leaf: bool) -> tuple[Bound, Array | None, list[Array]]:
+    def _solve(
+        self, relaxation: Relaxation, state: Array, box: Box, leaf: bool
+    ) -> tuple[Bound, Array | None, list[Array]]:
         """A node's bound, its relaxed point, and the points that this suggests."""
         tracker, program, deadline = self.tracker, relaxation.program.restricted(*box), self.refit.deadline
         found = driver.solve(program, self.solver, deadline, 1e-6 if leaf else 1e-5, tracker.cutoff, leaf)
@@ -131,7 +135,11 @@ class BranchAndBound:
         tracker.usual_size = tracker.usual_size or found.unit
         if found.certificate and found.certificate.ceiling == np.inf and found.bound.certified:
             self._fix_by_reduced_cost(state, program, found.certificate.dual, found.bound)
-        starts = relaxation.read(found.point, Request(deadline)).relaxed if relaxation.read else [found.point[: self.form.size]]
+        starts = (
+            relaxation.read(found.point, Request(deadline)).relaxed
+            if relaxation.read
+            else [found.point[: self.form.size]]
+        )
         return found.bound, found.point, starts
 
     def _fix_by_reduced_cost(self, state: Array, program: ConeProgram, dual: Array, bound: Bound) -> None:

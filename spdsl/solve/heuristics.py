@@ -95,6 +95,8 @@ class Heuristics:
             else:
                 low = middle + 1
         yield self._step()
+        if len(choices) == form.size:  # with nothing to refit, flips are cheap enough for every start
+            yield from self._descend(base, self._try(base))
 
     def pursue(self) -> Search:
         """Basis pursuit, then reweighted l1. With an objective of its own, the model is first solved with no card."""
@@ -155,18 +157,19 @@ class Heuristics:
         if best := self.tracker.best:
             used = self.strengths(np.abs(best.point)) > 0
             self._try(np.where(self.counting, used, best.point[form.choices] > form.lower[form.choices]), best.point)
-        while self.best:
-            current = self.best
-            for move in self._moves(*current):
-                high = current[0].copy()
-                high[move] ^= True
-                if self.fits(high):
-                    self._try(high, current[1].point)
-                    yield self._step()
-                    if self.best is not current:
-                        break
-            else:
-                return
+        if self.best:
+            yield from self._descend(*self.best)
+
+    def _descend(self, high: Array, found: Refit) -> Search:
+        moves = self._moves(high, found)
+        while (move := next(moves, None)) is not None:
+            moved = high.copy()
+            moved[move] ^= True
+            if self.fits(moved):
+                tried = self._try(moved, found.point)
+                yield self._step()
+                if tried.value < found.value - 1e-9 * abs(found.value):
+                    high, found, moves = moved, tried, self._moves(moved, tried)
 
     def _moves(self, high: Array, found: Refit) -> Iterator[list[int]]:
         if found.point is None:

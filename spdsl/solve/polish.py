@@ -46,10 +46,22 @@ def _versions(form: NormalForm, point: Array, box: Box, units: Array) -> Iterato
         if small and not form.objective.is_linear and not form.epigraphs and not form.semidefinite:
             yield project(form, snapped, (lower, upper), units, minimise=True)
         if not small:
-            yield snapped
-        yield project(form, snapped, (lower, upper), units)
+            yield _semidefinite(form, snapped, box)
+        yield _semidefinite(form, project(form, snapped, (lower, upper), units), box)
     yield project(form, point, box, units)
     yield point
+
+
+def _semidefinite(form: NormalForm, point: Array, box: Box) -> Array:
+    """The point with the negative eigenvalues taken out of each `psd` variable whose entries are all free."""
+    for rows in form.semidefinite if np.isfinite(point).all() else ():
+        index = rows.entries.as_variables()
+        if index is not None and len(index) == rows.side**2 and (box[0][index] < box[1][index]).all():
+            values, vectors = np.linalg.eigh(point[index].reshape(rows.side, rows.side))
+            if values[0] < -1e-13 * values[-1]:
+                point = point.copy()
+                point[index] = ((vectors * np.maximum(values, 0.0)) @ vectors.T).ravel()
+    return point
 
 
 def project(

@@ -208,7 +208,7 @@ class Run:
                 outcome.bound.value == -np.inf
                 and bool(outcome.failures)
                 and not self.deadline.passed
-                and (self.options.relax is not None or answer.bound is None)
+                and not answer.searched
             )
             notes += [
                 *outcome.failures,

@@ -113,13 +113,7 @@ def _one_relaxation(run: Run, name: str) -> None:
                 structured.round(run, relaxed) if structured.is_exact(run) else run.heuristics.round(relaxed),
                 RECOVERY_EFFORT,
             )
-    if (
-        relaxation.name == "convex"
-        and run.tracker.best is None
-        and options.solver
-        and not run.stopped
-        and not outcome.failures
-    ):
+    if relaxation.name == "convex" and run.tracker.best is None and not run.stopped and not outcome.failures:
         run.refitter(np.zeros(0, dtype=bool))
     if run.tracker.best is None and len(form.choices):
         run.drain(_dive(run), 4 * RECOVERY_EFFORT)
@@ -241,7 +235,9 @@ def _general(run: Run) -> list[_Turn]:
             return
         for name in nodes:
             found = table.relax(name, Context(run.structures))
-            if not isinstance(found, Decline) and found.conic_seconds <= max(min(run.deadline.remaining, run.options.effort), 1.0):
+            if not isinstance(found, Decline) and found.conic_seconds <= max(
+                min(run.deadline.remaining, run.options.effort), 1.0
+            ):
                 run.solver = run.options.conic_solver or (run.solver if structured.is_exact(run) else None)
                 yield from _relaxed(run, name, wait=False)
                 if len(form.choices):

@@ -48,6 +48,8 @@ def _all(run: Run) -> list[Structure]:
 
 def _offer(run: Run, structure: Structure, vector: Array) -> Search:
     points = structure.candidates(vector)
+    if isinstance(structure, Sphere):
+        run.tracker.usual_size = 1e-2 * structure.unit
     accepted = min(map(run.tracker.offer, points)) < np.inf
     yield Step(effort=2e-4)
     if (

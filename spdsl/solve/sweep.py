@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from spdsl.base.arrays import Array
 from spdsl.base.errors import LimitError, SpdslError
 from spdsl.base.parallel import is_serial, spread
 from spdsl.relaxations.context import Structures

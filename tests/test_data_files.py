@@ -1,0 +1,170 @@
+"""Files as people save them give the clean file's numbers, or a message that names the cause."""
+
+import numpy as np
+import openpyxl
+import pytest
+import scipy.io
+import scipy.sparse
+from pytest import approx
+
+import spdsl
+from spdsl.data.read import read_table
+
+NUMBERS = [[1.5, -2.25, 1234.5], [0.125, 4.0, 7.0], [-3.0, 0.5, 2e-5], [2.5, 1.75, -8.0]]
+COLUMNS, ROWS = ["Größe µm", "b", "c"], ["w", "x", "y", "z"]
+
+
+def written(separator=",", mark=".", header=True, names=True, quote=""):
+    rows = [[f"{value:g}".replace(".", mark) for value in row] for row in NUMBERS]
+    rows = [[name] * names + row for name, row in zip(ROWS, rows, strict=True)]
+    rows = [["id"] * names + [f'"{each}"' if separator == " " else each for each in COLUMNS]] * header + rows
+    return "".join(separator.join(quote + cell + quote for cell in row) + "\n" for row in rows)
+
+
+CHANGES = {
+    "plain": lambda text, separator: text,
+    "windows lines": lambda text, separator: text.replace("\n", "\r\n"),
+    "old mac lines": lambda text, separator: text.replace("\n", "\r"),
+    "title": lambda text, separator: f"Measurements of 3 May 2024, second lab\n\n{text}",
+    "padded title": lambda text, separator: f"Results{separator * 3}\n{separator * 3}\n{text}",
+    "empty rows": lambda text, separator: "\n" + text.replace("\n", f"\n{separator * 2}\n\n"),
+    "trailing separators": lambda text, separator: text.replace("\n", f"{separator}{separator}\n"),
+    "spaces": lambda text, separator: text.replace(separator, f"{separator} ").replace("  µ", " µ"),
+    "note below": lambda text, separator: f"{text}\nPreliminary\n",
+    "true minus": lambda text, separator: text.replace("-2", "\u22122"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize(("header", "names"), [(True, True), (True, False), (False, True), (False, False)])
+@pytest.mark.parametrize(
+    ("separator", "mark"), [(",", "."), (";", "."), (";", ","), ("\t", "."), ("\t", ","), (" ", "."), ("|", ".")]
+)
+def test_text_tables(tmp_path, separator, mark, header, names, change):
+    (path := tmp_path / "table.txt").write_bytes(
+        CHANGES[change](written(separator, mark, header, names), separator).encode()
+    )
+    table = read_table(path)
+    assert table.numbers().tolist() == NUMBERS
+    assert (table.columns, table.rows) == (tuple(COLUMNS) if header else None, tuple(ROWS) if names else None)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_encodings(tmp_path, encoding):
+    (tmp_path / "t.csv").write_text(written(), encoding=encoding)
+    (tmp_path / "m.spd").write_text(
+        '# Größe\nparam a[n] from "t.csv" columns "Größe µm"\nvar x\nminimize abs(x - sum(a)) + a["x"]',
+        encoding=encoding,
+        newline="\r\n",
+    )
+    assert spdsl.load(tmp_path / "m.spd").solve().objective == approx(0.125)
+
+
+@pytest.mark.parametrize(
+    ("text", "values", "columns"),
+    [
+        (written(mark=",", quote='"'), NUMBERS, COLUMNS),
+        ("sep=;\na;b\n1;2\n", [[1, 2]], ["a", "b"]),
+        ('"a" "b"\n"1" 1.5 2\n"2" 3 4\n"3" 5 6\n', [[1.5, 2], [3, 4], [5, 6]], ["a", "b"]),
+        (",0,1\n0,1.5,2\n1,3,4\n", [[1.5, 2], [3, 4]], ["0", "1"]),
+        ("# a b\n1 2\n3 4\n", [[1, 2], [3, 4]], ["a", "b"]),
+        ("mean\n0,05\n1,25\n", [[0.05], [1.25]], ["mean"]),
+        ("a;b\n1.234,5;2\n3;4,5\n", [[1234.5, 2], [3, 4.5]], ["a", "b"]),
+        ('a,b\n"1,234",2.5\n3,4\n', [[1234, 2.5], [3, 4]], ["a", "b"]),
+        ("1,2,3\n4,5,6\n7,8,9\n", [[1, 2, 3], [4, 5, 6], [7, 8, 9]], None),
+    ],
+)
+def test_other_layouts(tmp_path, text, values, columns):
+    (path := tmp_path / "table.csv").write_text(text)
+    table = read_table(path)
+    assert (table.numbers().tolist(), table.columns) == (values, columns and tuple(columns))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("a,b\n1,2\n3,4x\n5,6\n", 'row 3, column 2 ("b") is "4x"'),
+        ("a,b\n1,2\n\n3,\n", 'row 4, column 2 ("b") is missing'),
+        ("a,b\n1,inf\n3,4\n", "is infinite"),
+        ("a,b\n1x,2\n3,4\n5,6\n", '"1x"'),
+        ("a,b,c\n1,2,3\n4,5\n", "row 3 has 2 cells"),
+        ("1.2,0.7,2.x\n1.4,0.5,2.2\n1.1,0.9,2.0\n", "could be a header"),
+        (",0.7,2.1\n1.4,0.5,2.2\n1.1,0.9,2.0\n1.3,0.6,2.1\n", "row 1, column 1 is missing"),
+        ("900,910,920\n0.1,0.4,0.2\n0.3,0.1,0.2\n0.2,0.2,0.1\n", "noheader"),
+        ("a\tb\n1,234\t2\n3\t4\n", "decimals or thousands"),
+        ("id,a,b\nx,1,2\ny,3,4\nTotal,4,6\n", "sums up"),
+        ("a,b\n", "no numbers"),
+        ("mean\n0,5\n1,25\n", "decimal comma"),
+        ("\n\n", "empty"),
+    ],
+)
+def test_faults_are_named(tmp_path, text, words):
+    (path := tmp_path / "table.csv").write_text(text)
+    with pytest.raises(spdsl.DataError, match=r"table\.csv") as caught:
+        read_table(path).numbers()
+    assert words in str(caught.value)
+
+
+@pytest.mark.parametrize("level", [0.5, 1000])
+@pytest.mark.parametrize("rising", [False, True])
+def test_bare_wavelengths_are_a_header_and_a_sample_is_not(tmp_path, level, rising):
+    spectra = level * np.random.default_rng(0).uniform(0.5, 1.5, (5, 12))
+    spectra = np.sort(spectra) if rising and level < 1 else spectra
+    np.savetxt(tmp_path / "with.csv", np.vstack([np.arange(900, 1140, 20), spectra]), "%.17g", ",")
+    np.savetxt(tmp_path / "without.csv", spectra, delimiter=",")
+    labelled, bare = read_table(tmp_path / "with.csv"), read_table(tmp_path / "without.csv")
+    assert labelled.columns[0] == "900" and bare.columns is None
+    assert np.array_equal(labelled.values, spectra) and np.array_equal(bare.values, spectra)
+
+
+def test_the_declared_shape_or_a_keyword_settles_the_header(tmp_path):
+    (tmp_path / "t.csv").write_text("7,3\n2,1\n1,2\n")
+
+    def rows(declaration):
+        (tmp_path / "m.spd").write_text(f"param {declaration}\nvar x")
+        return spdsl.load(tmp_path / "m.spd").problem.model.parameters["A"].shape[1]
+
+    assert [rows(each) for each in ('A[n, n] from "t.csv"', 'A[m, n] from "t.csv"', 'A[m, n] from "t.csv" header')] == [
+        2,
+        3,
+        2,
+    ]
+
+
+def test_columns_rows_and_missing_cells(tmp_path):
+    (tmp_path / "t.csv").write_text("Kind,a,note,b\ncat,1,fine,NA\ndog,2,,5\ncat,3,odd,6\n")
+    (tmp_path / "m.spd").write_text(
+        'param A[m, n] partial from "t.csv" except "NOTE" where "kind" == "cat"\nvar x\nminimize abs(x) + sum(known(A))'
+    )
+    assert spdsl.load(tmp_path / "m.spd").solve().objective == approx(10)
+
+
+def test_binary_formats(tmp_path, example):
+    matrix = np.array([[2.0, 1, 0], [1, 3, 0], [0, 0, 1]])
+    book = openpyxl.Workbook()
+    for row in [
+        ["Covariances"],
+        [],
+        [None, "a", "b", "c"],
+        *([name, *values] for name, values in zip("abc", matrix.tolist(), strict=True)),
+    ]:
+        book.active.append(row)
+    book.save(tmp_path / "m.xlsx")
+    np.save(tmp_path / "m.npy", matrix)
+    np.savez(tmp_path / "m.npz", Sigma=matrix, other=2 * matrix)
+    scipy.io.savemat(tmp_path / "m.mat", {"S": matrix, "T": 2 * matrix})
+    scipy.io.mmwrite(tmp_path / "m.mtx", scipy.sparse.coo_array(matrix))
+    scipy.sparse.save_npz(tmp_path / "sparse.npz", scipy.sparse.csr_array(matrix))
+    for name in ("m.xlsx", "m.npy", "m.npz", "m.mat#S", "m.mtx", "sparse.npz"):
+        assert example("sparse_pca", Sigma=tmp_path / name).solve().objective == approx(
+            np.linalg.eigvalsh(matrix)[-1]
+        ), name
+    with pytest.raises(spdsl.DataError, match=r"m\.mat#S"):
+        example("sparse_pca", Sigma=tmp_path / "m.mat")
+
+
+@pytest.mark.parametrize("suffix", [".xlsx", ".npy", ".npz", ".mat", ".mtx", ".csv"])
+def test_damaged_files(tmp_path, suffix):
+    (path := tmp_path / f"m{suffix}").write_bytes(np.random.default_rng(0).bytes(500))
+    with pytest.raises(spdsl.DataError, match=suffix):
+        read_table(path).numbers()

@@ -1,0 +1,96 @@
+"""Exports, read and solved by programs that we did not write."""
+
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import picos
+import pytest
+from pytest import approx
+
+import spdsl
+
+WITH_CONSTANT = "var x[3]\nmaximize 7 - card(x) + x[1] / 2\nsubject to [1, 2, 3] * x == 2\n -1 <= x <= [1; 1; 0.5]"
+CASES = {
+    "a maximisation": ("sparse_pca", "dspca"),
+    "a constant in the objective": ("max_cut", "shor"),
+    "an socp": ("min_card_ball", "perspective"),
+    "an socp with a constant": ("change_points", "perspective"),
+    "bounds from a point": ("least_squares_penalized", "l1"),
+    "fixed unknowns": ("covariance_completion", "convex"),
+    "every cone": ("sparse_pca", "strong"),
+    "an lp": ("sparse_pca", "dd"),
+    "an lp with a constant": (WITH_CONSTANT, "l1"),
+    "a loosened ball": ("min_card_ball", "lp"),
+}
+
+
+@pytest.fixture
+def case(request, example):
+    name, relax = CASES[request.param]
+    relaxed = (spdsl.parse(name) if "\n" in name else example(name)).compile(relax)
+    return relaxed, approx(relaxed.solve().relaxation_bound, rel=2e-5)
+
+
+def solved(problem):
+    tolerances = dict.fromkeys(("rel_ipm_opt_tol", "abs_ipm_opt_tol", "rel_prim_fsb_tol", "rel_dual_fsb_tol"), 1e-7)
+    problem.solve(solver="cvxopt", max_iterations=100, **tolerances)
+    return problem.value
+
+
+every_case = pytest.mark.parametrize("case", CASES, indirect=True)
+
+
+@every_case
+@pytest.mark.skipif(not shutil.which("csdp"), reason="CSDP is not installed (Debian's coinor-csdp)")
+def test_csdp_reads_sdpa(case, tmp_path):
+    relaxed, bound = case
+    relaxed.export(path := tmp_path / "p.dat-s")
+    printed = subprocess.run(["csdp", path], capture_output=True, text=True, check=False).stdout
+    sign = -1 if "negated" in path.read_text().partition("\n")[0] else 1
+    assert sign * float(re.search(r"Dual objective value: (\S+)", printed)[1]) == bound
+
+
+@every_case
+@pytest.mark.filterwarnings("ignore")
+def test_picos_reads_cbf(case, tmp_path):
+    """QICS 1.1 cannot serve: its reader skips PSDCON, fails on Q, and negates BCOORD."""
+    relaxed, bound = case
+    relaxed.export(path := tmp_path / "p.cbf")
+    assert solved(picos.import_cbf(str(path))[0]) == bound
+
+
+@pytest.mark.parametrize("case", ["an lp", "an lp with a constant", "a loosened ball"], indirect=True)
+def test_highs_reads_mps(case, tmp_path):
+    import highspy
+
+    relaxed, bound = case
+    relaxed.export(path := tmp_path / "p.mps")
+    solver = highspy.Highs()
+    solver.silent()
+    assert solver.readModel(str(path)) == solver.run() == highspy.HighsStatus.kOk
+    assert solver.getObjectiveValue() == bound
+
+
+def test_a_format_that_cannot_hold_the_cones_is_refused(cli, problems, tmp_path):
+    ran = cli("export", problems / "sparse_pca.spd", "--relax", "dspca", "--output", "p.mps")
+    assert ran.status == 2 and ".cbf" in ran.err and not list(tmp_path.iterdir())
+
+
+@every_case
+def test_picos_gives_our_bound(case):
+    relaxed, bound = case
+    assert solved(relaxed.to_picos()) == bound
+
+
+def test_a_picos_problem_has_the_models_names_and_can_be_extended():
+    text = "var C[3, 3] psd\nvar B[2, 3]\nmaximize C[1, 3] + B[1, 2]\nsubject to diag(C) == 1\n abs(B - [1, 2, 3; 4, 5, 6]) <= C[1, 2] - 0.5"
+    problem = spdsl.parse(text).compile().to_picos()
+    matrix = problem.variables["C"]
+    problem.add_constraint(matrix[0, 2] <= 0.25)
+    problem.add_constraint(matrix[0, 1] <= 0.5001)
+    problem.solve(solver="cvxopt")
+    assert matrix.value[2, 0] == approx(0.25) and np.array(problem.variables["B"].value) == approx(
+        np.arange(1, 7).reshape(2, 3), abs=1e-3
+    )

@@ -1,0 +1,82 @@
+"""The project as a whole: its layers, its docs' examples, and its installed form."""
+
+import ast
+import doctest
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import spdsl
+
+ROOT = Path(__file__).parents[1]
+LAYERS = (
+    ["base", "syntax", "data", "conic", "model", "passes", "backends", "engines", "relaxations", "solve", "report", "api", "analysis", "estimators", "cli"]
+)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_one_way(layer):
+    paths = list((ROOT / "spdsl" / layer).glob("*.py"))
+    nodes = (node for path in paths for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+    imported = {
+        node.module.split(".")[1]
+        for node in nodes
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("spdsl.")
+    }
+    assert paths and imported <= set(LAYERS[: LAYERS.index(layer) + 1])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_examples_run(page, cli):
+    """In order, in one empty folder. A console block's output lines must each appear, unless they hold a time."""
+    text, names = page.read_text(encoding="utf-8"), {}
+    for kind, block in re.findall(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+        if kind == "python":
+            exec(block, names)
+        elif kind == "pycon":
+            test = doctest.DocTestParser().get_doctest(block, names, page.name, None, 0)
+            assert doctest.DocTestRunner().run(test, clear_globs=False).failed == 0
+            names = test.globs
+        elif kind == "spd":
+            if named := re.match(r"# (\w+\.spd)", block):
+                Path(named[1]).write_text(block, encoding="utf-8")
+            spdsl.parse(block)
+        elif kind == "console":
+            for command, shown in re.findall(r"^\$ spdsl (.*)\n((?:[^$].*\n|\n)*)", block, re.MULTILINE):
+                ran = cli(*shlex.split(command))
+                assert ran.status == (2 if "error:" in shown else 0), ran.err
+                for line in shown.splitlines():
+                    assert " ".join(line.partition("...")[0].split()) in " ".join((ran.out + ran.err).split()), ran.out
+    assert all((page.parent / link).exists() for link in re.findall(r"\]\(([^)#:]+)[)#]", text))
+
+
+def test_the_gallery_lists_every_problem():
+    assert set(re.findall(r"problems/(\w+)\.spd", (ROOT / "docs/gallery.md").read_text(encoding="utf-8"))) == {
+        path.stem for path in (ROOT / "problems").glob("*.spd")
+    }
+
+
+def test_a_small_model_loads_no_heavy_package(problems):
+    code = f"import spdsl, sys; spdsl.load({str(problems / 'sparse_pca.spd')!r}).solve(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "numpy" in loaded and not {"numba", "matplotlib", "pandas", "sklearn", "picos", "scipy"} & set(loaded)
+
+
+def test_a_wheel_built_through_the_sdist_works_outside_the_checkout(tmp_path):
+    def run(*arguments, **options):
+        return subprocess.run(
+            [sys.executable, "-m", *arguments], cwd=tmp_path, capture_output=True, text=True, check=True, **options
+        ).stdout
+
+    run("build", "--no-isolation", "--outdir", tmp_path, ROOT)
+    run("zipfile", "--extract", next(tmp_path.glob("*.whl")), "site")
+    installed = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    assert (tmp_path / "site/spdsl/py.typed").exists() and (tmp_path / "site/spdsl/grammars/spd.lark").exists()
+    run("spdsl", "examples", "sparse_pca", env=installed)
+    assert "flavanoids" in run("spdsl", "solve", "sparse_pca.spd", env=installed)
