@@ -196,8 +196,10 @@ def sparsest(random):
             and np.abs(x).max() <= limit
         )
 
-    text = f"""param A[m, n]\nparam b[m]\nparam g[n]\nvar x[n]\nminimize {card}\nsubject to A * x {"==" if equal else "<="} b
-        {f"||x||_2 <= {radius!r}" if radius < np.inf else ""}\n{f"-{limit} <= x <= {limit}" if limit < np.inf else ""}"""
+    text = f"""param A[m, n]\nparam b[m]\nparam g[n]\nvar x[n]\nminimize {card}
+        subject to A * x {"==" if equal else "<="} b
+        {f"||x||_2 <= {radius!r}" if radius < np.inf else ""}
+        {f"-{limit} <= x <= {limit}" if limit < np.inf else ""}"""
     return Case(text, {**data, "A": matrix, "b": target}, best(on(*each) for each in supports(groups, None)), feasible)
 
 
@@ -258,7 +260,8 @@ def change_points(random):
     size = int(random.integers(2, 8))
     signal = np.cumsum(random.normal(size=size) * (random.random(size) < 0.5)) + 0.3 * random.normal(size=size)
     budget, penalty = budget_and_penalty(random, size - 1, 1.0)
-    text = f"""param y[n]\nvar x[n]\nlet jumps = card(x[2..n] - x[1..n-1])\nminimize sum_squares(x - y) + {penalty!r} * jumps
+    text = f"""param y[n]\nvar x[n]\nlet jumps = card(x[2..n] - x[1..n-1])
+        minimize sum_squares(x - y) + {penalty!r} * jumps
         subject to {f"jumps <= {budget}" if budget is not None else ""}"""
     optimum = min(
         sum(np.var(part) * len(part) for part in np.split(signal, np.array(cuts, int) + 1)) + penalty * len(cuts)
@@ -317,7 +320,10 @@ def shared_rows(random):
         own = matrix[:, support]
         return np.trace(targets.T @ np.linalg.solve(np.eye(rows) + own @ own.T / ridge, targets))
 
-    text = f"param A[m, n]\nparam B[m, p]\nvar x[n, p]\nminimize ||A * x - B||_F^2 + {ridge} * sum_squares(x)\nsubject to card_rows(x) <= {budget}"
+    text = (
+        f"param A[m, n]\nparam B[m, p]\nvar x[n, p]\nminimize ||A * x - B||_F^2 + {ridge} * sum_squares(x)\n"
+        f"subject to card_rows(x) <= {budget}"
+    )
     return Case(
         text, {"A": matrix, "B": targets}, min(map(on, subsets(size, budget))), lambda x: x.any(axis=1).sum() <= budget
     )

@@ -147,7 +147,21 @@ def read_sdpa(path):
 
 @every_backend
 @pytest.mark.parametrize(
-    "name", ["arch0", "control1", "control2", "gpp100", "hinf1", "infd1", "infp1", "mcp100", "qap5", "theta1", "truss1", "truss4"]
+    "name",
+    [
+        "arch0",
+        "control1",
+        "control2",
+        "gpp100",
+        "hinf1",
+        "infd1",
+        "infp1",
+        "mcp100",
+        "qap5",
+        "theta1",
+        "truss1",
+        "truss4",
+    ],
 )
 def test_sdplib_is_solved_or_its_failure_admitted(data_folder, name, solver):
     published = pd.read_csv(data_folder / "sdplib/optimal.csv", index_col=0).loc[name, "optimal_value"]

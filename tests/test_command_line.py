@@ -30,9 +30,23 @@ def test_solve_shows_the_chosen_variables_by_name(cli, pca):
 
 def test_json_has_the_promised_fields(cli, pca):
     found = cli("solve", pca, "--relax", "dspca", "--json").json
-    assert set(found) >= set(
-        ["status", "sense", "objective", "bound", "gap", "certified", "relaxation", "cone", "relaxation_bound", "solver", "seconds", "max_violation", "variables", "support", "notes"]
-    )
+    assert set(found) >= {
+        "status",
+        "sense",
+        "objective",
+        "bound",
+        "gap",
+        "certified",
+        "relaxation",
+        "cone",
+        "relaxation_bound",
+        "solver",
+        "seconds",
+        "max_violation",
+        "variables",
+        "support",
+        "notes",
+    }
     assert found["gap"] == approx((found["bound"] - found["objective"]) / found["objective"])
 
 
@@ -44,10 +58,29 @@ def test_data_on_the_command_line(cli, pca):
 
 @pytest.mark.parametrize(
     "arguments",
-    ["solve none.spd", "solve . ", "solve {} --data k", "solve {} --data j=1", "solve {} --data k=2.5", "solve {} --data k=[1,", "solve {} --gap x", "solve {} --nonsense",
-     "solve {} --output no/such/r.json", "solve {} --plot p.txt", "sweep {}", "sweep {} k=3..1", "sweep {} k=1..99999999999", "sweep {} j=1..2", "sweep {} k=1,2 --jobs 0",
-     "compare {} --relax nosuch", "export {} --output p.txt", "verify {} {}", "examples nosuch", "nosuch"],
-)  # fmt: skip
+    [
+        "solve none.spd",
+        "solve . ",
+        "solve {} --data k",
+        "solve {} --data j=1",
+        "solve {} --data k=2.5",
+        "solve {} --data k=[1,",
+        "solve {} --gap x",
+        "solve {} --nonsense",
+        "solve {} --output no/such/r.json",
+        "solve {} --plot p.txt",
+        "sweep {}",
+        "sweep {} k=3..1",
+        "sweep {} k=1..99999999999",
+        "sweep {} j=1..2",
+        "sweep {} k=1,2 --jobs 0",
+        "compare {} --relax nosuch",
+        "export {} --output p.txt",
+        "verify {} {}",
+        "examples nosuch",
+        "nosuch",
+    ],
+)
 def test_faults_exit_with_2_and_no_output(cli, pca, arguments):
     ran = cli(*arguments.replace("{}", pca).split())
     assert (ran.status, ran.out) == (2, "") and "error: " in ran.err

@@ -85,7 +85,10 @@ def test_picos_gives_our_bound(case):
 
 
 def test_a_picos_problem_has_the_models_names_and_can_be_extended():
-    text = "var C[3, 3] psd\nvar B[2, 3]\nmaximize C[1, 3] + B[1, 2]\nsubject to diag(C) == 1\n abs(B - [1, 2, 3; 4, 5, 6]) <= C[1, 2] - 0.5"
+    text = (
+        "var C[3, 3] psd\nvar B[2, 3]\nmaximize C[1, 3] + B[1, 2]\nsubject to diag(C) == 1\n"
+        " abs(B - [1, 2, 3; 4, 5, 6]) <= C[1, 2] - 0.5"
+    )
     problem = spdsl.parse(text).compile().to_picos()
     matrix = problem.variables["C"]
     problem.add_constraint(matrix[0, 2] <= 0.25)

@@ -17,7 +17,10 @@ from spdsl.model.functions import FUNCTIONS
 
 ROOT = Path(__file__).parents[1]
 COUNT = int(os.environ.get("SPDSL_TEST_FUZZ", "3000"))
-HEAD = "param A[m, n] = [1, 2; 3, 4; 0, 0]\nparam K[n, n] partial = [1, ?; ?, 2]\nparam k = 1\nvar x[n], t\nvar X[n, n] symmetric\n"
+HEAD = (
+    "param A[m, n] = [1, 2; 3, 4; 0, 0]\nparam K[n, n] partial = [1, ?; ?, 2]\nparam k = 1\nvar x[n], t\n"
+    "var X[n, n] symmetric\n"
+)
 NAMES = ["A", "K", "k", "m", "n", "x", "x", "t", "X", "i"]
 NUMBERS = ["0", "1", "2", "0.5", "1e308", "1e-320", "10000000000"]
 WORDS = re.compile(r'"[^"]*"|\|\|_?\w*|[0-9]+(?:\.[0-9]+)?|\w+|[<>=]=|\.[.*]|\n|\S')

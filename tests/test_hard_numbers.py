@@ -13,7 +13,10 @@ S, y = np.cov(X.T), X[:, [1, 4]] @ [2.0, -1.0] + 0.3 * random.normal(size=12)
 A = random.normal(size=(3, 6))
 b = A[:, [0, 3]] @ [1.0, -0.7]
 SIGMA = 1.5
-LEAST_SQUARES = "param X[m, n]\nparam y[m]\nparam rho\nparam ridge\nparam k = n\nvar x[n]\nminimize ||X * x - y||_2^2 + ridge * ||x||_2^2 + rho * card(x)\nsubject to card(x) <= k"
+LEAST_SQUARES = (
+    "param X[m, n]\nparam y[m]\nparam rho\nparam ridge\nparam k = n\nvar x[n]\n"
+    "minimize ||X * x - y||_2^2 + ridge * ||x||_2^2 + rho * card(x)\nsubject to card(x) <= k"
+)
 JUMPS = [1.0, 1.2, 0.9, 3.0, 3.1, 0.2, 0.4]
 
 # For each family: its model, its data at a scale, and the recipes to try.

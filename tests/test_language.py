@@ -72,7 +72,11 @@ def test_the_evaluator_and_the_lowering_agree_with_numpy(text, value):
 
 
 def test_counts():
-    text = "var X[3, 2]\nminimize card(X) + 10 * card_rows(X) + 100 * rank(X) + 1000 * card(X[:, 1], [7, 7, 2]) + 10000 * ||X[1] - X[2] / 3||_0"
+    text = (
+        "var X[3, 2]\n"
+        "minimize card(X) + 10 * card_rows(X) + 100 * rank(X) + 1000 * card(X[:, 1], [7, 7, 2]) + 10000 * "
+        "||X[1] - X[2] / 3||_0"
+    )
     point = {"X": np.array([[0.1, 0.7], [0.1 * 3, 0.7 * 3], [0, 0]])}
     assert assess(spdsl.parse(text).problem.model, point).objective == 4 + 20 + 100 + 1000
 
@@ -115,7 +119,8 @@ def test_spellings_reach_one_normal_form_and_the_native_engine(spelling):
 def test_labels_index_align_and_show():
     mu = pd.Series({"c": 3.0, "a": 1.0, "b": 2.0})
     cap = pd.Series({"a": 0.1, "b": 0.2, "c": 0.3})
-    text = """param mu[n]\nparam cap[n]\nvar w[n]\nmaximize mu' * w\nsubject to 0 <= w <= cap\n w["c"] == 0\n card(w) <= 1"""
+    text = """param mu[n]\nparam cap[n]\nvar w[n]\nmaximize mu' * w
+        subject to 0 <= w <= cap\n w["c"] == 0\n card(w) <= 1"""
     result = spdsl.parse(text, {"mu": mu, "cap": cap}).solve()
     assert (result.objective, result.support) == (approx(0.4), {"w": ["b"]})
     renamed = spdsl.parse(text, {"mu": mu, "cap": cap.rename({"a": "z"})}).solve()

@@ -14,9 +14,23 @@ import pytest
 import spdsl
 
 ROOT = Path(__file__).parents[1]
-LAYERS = (
-    ["base", "syntax", "data", "conic", "model", "passes", "backends", "engines", "relaxations", "solve", "report", "api", "analysis", "estimators", "cli"]
-)
+LAYERS = [
+    "base",
+    "syntax",
+    "data",
+    "conic",
+    "model",
+    "passes",
+    "backends",
+    "engines",
+    "relaxations",
+    "solve",
+    "report",
+    "api",
+    "analysis",
+    "estimators",
+    "cli",
+]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

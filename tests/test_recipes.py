@@ -65,7 +65,8 @@ def test_the_perspective_engine_equals_the_conic_path(seed):
     random = np.random.default_rng(seed)
     matrix = random.normal(size=(15, random.choice([8, 30]))) + random.choice([0, 3]) * random.normal(size=(15, 1))
     text = f"""param A[m, n]\nparam b[m]\nvar x[n], c
-        minimize ||A * x + c - b||_2^2 + {random.choice([0.01, 1, 10])} * ||x||_2^2 + {[0, 0.5, 0.1][seed % 3]} * card(x)
+        minimize ||A * x + c - b||_2^2 + {random.choice([0.01, 1, 10])} * ||x||_2^2 +
+            {[0, 0.5, 0.1][seed % 3]} * card(x)
         subject to card(x) <= {[3, 99, 4][seed % 3]}"""
     model = spdsl.parse(text, {"A": matrix, "b": matrix[:, :3].sum(axis=1) + random.normal(size=15)})
     bounds = [

@@ -36,9 +36,17 @@ BOUNDS = [
     ("max_cut", {}, 4, {"shor": 4.522542}),
 ]
 OPTIMA = {
-    "sparse_pca": 3.4061549468, "sparse_pca_penalized": 2.596190, "genes": 41159224.73, "min_card": 2, "sparse_inequalities": 3,
-    "portfolio": 0.0011021185, "best_subset": 1396328.328, "completion": 5.524626, "fewest_errors": 2, "max_cut": 4,
-}  # fmt: skip
+    "sparse_pca": 3.4061549468,
+    "sparse_pca_penalized": 2.596190,
+    "genes": 41159224.73,
+    "min_card": 2,
+    "sparse_inequalities": 3,
+    "portfolio": 0.0011021185,
+    "best_subset": 1396328.328,
+    "completion": 5.524626,
+    "fewest_errors": 2,
+    "max_cut": 4,
+}
 SUBSET = (
     "param X[m, n]\nparam y[m]\nparam k\nvar b[n] {}\nvar c\nminimize ||X * b + c - y||_2^2\nsubject to card(b) <= k"
 )

@@ -110,10 +110,24 @@ def test_replicates_stay_in_one_fold():
 
 @pytest.mark.parametrize(
     "arguments",
-    ["pca {} --components 99", "pca {} --nonzeros 0", "pca {} --nonzeros 2 --penalty 1", "pca {} --nonzeros 1,2 --components 3", "pca {} --method nosuch", "pca {} --preprocess msc",
-     "pca {} --except nosuch", "pca {} --covariance", "pca {} --mask {}", "pca {} --output {}", "classify {} --label alcohol", "classify {} --label cultivar --cv 1",
-     "classify {} --label cultivar --gamma -1", "classify {} --label cultivar --inside 2", "apply {} {}"],
-)  # fmt: skip
+    [
+        "pca {} --components 99",
+        "pca {} --nonzeros 0",
+        "pca {} --nonzeros 2 --penalty 1",
+        "pca {} --nonzeros 1,2 --components 3",
+        "pca {} --method nosuch",
+        "pca {} --preprocess msc",
+        "pca {} --except nosuch",
+        "pca {} --covariance",
+        "pca {} --mask {}",
+        "pca {} --output {}",
+        "classify {} --label alcohol",
+        "classify {} --label cultivar --cv 1",
+        "classify {} --label cultivar --gamma -1",
+        "classify {} --label cultivar --inside 2",
+        "apply {} {}",
+    ],
+)
 def test_faults(cli, wine, arguments):
     ran = cli(*(wine if word == "{}" else word for word in arguments.split()))
     assert (ran.status, ran.out) == (2, "") and ran.err.startswith("error: ")
@@ -137,7 +151,8 @@ def write_cube(kind):
         Path("c.raw").write_bytes(bytes(6) + stored.tobytes())
         listed = ",\n".join(map(str, WAVELENGTHS))
         Path("c.hdr").write_text(
-            f"ENVI\n; a comment\nSamples = 5\nlines = 7\nbands = 12\ndata type = 12\nheader offset = 6\ninterleave = {kind.upper()}\n{'byte order = 1' * big}\nwavelength = {{{listed}}}\n"
+            "ENVI\n; a comment\nSamples = 5\nlines = 7\nbands = 12\ndata type = 12\nheader offset = 6\n"
+            f"interleave = {kind.upper()}\n{'byte order = 1' * big}\nwavelength = {{{listed}}}\n"
         )
         return "c.raw" if big else "c.hdr"
     np.save("c.npy", CUBE) if kind == "npy" else scipy.io.savemat("c.mat", {"cube": CUBE, "wavelengths": WAVELENGTHS})

@@ -43,7 +43,9 @@ class Design:
             ("trace", 0, "0 or more"),
             ("eccentricity", 1, "1 or more"),
         ):
-            if (value := getattr(self, name)) is not None and not (isinstance(value, Real) and least <= value < np.inf):
+            if (value := getattr(self, name)) is not None and not (
+                isinstance(value, Real) and least <= float(value) < np.inf
+            ):
                 raise ModelError(f"{name} must be {words}, not {value}")
         if self.linear and (self.trace is not None or self.eccentricity is not None):
             raise ModelError("the linear form has no trace or eccentricity to limit")

@@ -33,8 +33,10 @@ class Plan:
     seed: int = 0
 
     def groups(self, size: int) -> Array:
-        if self.bands is None or (isinstance(self.bands, Integral) and self.bands >= 1):
-            return np.arange(size) // (self.bands or 1)
+        if self.bands is None:
+            return np.arange(size)
+        if isinstance(self.bands, int | np.integer) and self.bands >= 1:
+            return np.arange(size) // self.bands
         if np.shape(self.bands) != (size,):
             raise ModelError(f"bands must be a width of 1 or more, or a band number for each of the {size} variables")
         return np.unique(self.bands, return_inverse=True)[1]
@@ -73,14 +75,15 @@ class Plan:
             or len(listed) not in (1, 1 if self.shared else self.components)
         ):
             raise ModelError(
-                f"nonzeros must be a whole number from 1{'' if self.shared else ', or one for each component'}, not {self.nonzeros}"
+                "nonzeros must be a whole number from "
+                f"1{'' if self.shared else ', or one for each component'}, not {self.nonzeros}"
             )
         return np.broadcast_to(np.minimum(listed, units), self.components).tolist()
 
 
 @dataclass(frozen=True, eq=False)
 class Component:
-    """`variance` is on what the earlier components leave. No component with its limits or its count has more than `bound`."""
+    """`variance` is on what the earlier components leave; no component as sparse has more than `bound`."""
 
     loadings: Array
     variance: float

@@ -38,7 +38,7 @@ class Fit:
         )
 
     def to_json(self, summary: dict[str, Any]) -> str:
-        saved = {
+        saved: dict[str, Any] = {
             "format": FORMAT,
             "kind": "classifier" if self.classifier else "pca",
             "columns": self.columns,
@@ -80,7 +80,8 @@ class Fit:
             places.setdefault(key(label), []).append(at)
         if missing := [label for label in wanted if key(label) not in places]:
             raise DataError(
-                f"{name} lacks {len(missing)} of the fit's columns: {', '.join(missing[:8])}{', ...' * (len(missing) > 8)}"
+                f"{name} lacks {len(missing)} of the fit's columns: "
+                f"{', '.join(missing[:8])}{', ...' * (len(missing) > 8)}"
             )
         keys = [key(label) for label in wanted]
         if all(len(places[each]) == 1 for each in keys):

@@ -77,7 +77,7 @@ def moments(samples: Samples, steps: set[str]) -> tuple[Preparation, Covariance,
 
 
 def given_covariance(samples: Samples, steps: set[str]) -> tuple[Preparation, Covariance, int]:
-    """Like `moments`, for rows that are a covariance matrix already. The number of samples is unknown, and given as 0."""
+    """Like `moments`, for rows that are a covariance matrix already. The unknown count is given as 0."""
     matrix = next(samples.chunks())[0]
     if samples.image or matrix.shape != (samples.width, samples.width):
         raise DataError(

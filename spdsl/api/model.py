@@ -74,7 +74,7 @@ class Model:
         effort: float = np.inf,
         progress: Callable[[Progress], None] | None = None,
     ) -> Result:
-        """Close the gap by whatever means is quickest; or with `relax`, solve that one relaxation and recover a point."""
+        """Close the gap by the quickest means; or with `relax`, solve that one relaxation and recover a point."""
         options = Options(relax, solver, gap, time_limit, seed, accuracy, effort, progress=progress)
         answer = strategy.solve(self.problem.model, self.problem.form, options)
         if answer.solver_failed and answer.status == "unknown":

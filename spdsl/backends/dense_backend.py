@@ -24,7 +24,7 @@ DIVERGED = 1e9
 
 
 def _slacks(rows: Affine, cones: Cones, size: int) -> tuple[Array, Array, Array]:
-    """The unknowns that stand in one inequality and their own bound, no two in the same row: each with those entries."""
+    """The unknowns that stand only in one inequality, one to a row, and in their own bound; and those entries."""
     counts = rows.row_counts()
     flat = (
         (rows.rows >= cones.zero)
@@ -132,16 +132,16 @@ def _iterate(program: ConeProgram, system: _NormalEquations, settings: Settings)
     cones, deadline, cost = system.cones, Deadline.after(settings.seconds), program.cost
     unit, equations = identity(cones), program.matrix[: program.cones.zero]
     fixed, const = np.split(program.rows.const, [program.cones.zero])
-    degree = max(1, cones.nonneg + len(cones.heads) + cones.semidefinite.sum())
+    degree = max(1, cones.nonneg + len(cones.heads) + int(cones.semidefinite.sum()))
     x, y, slack, dual = np.zeros(program.size), np.zeros(len(fixed)), unit * max(1.0, peak(const)), unit.copy()
     best, least, since = Raw("failed", message="no step was possible"), np.inf, 0
     for _ in range(MOST_STEPS):
         missed, off = system.matrix @ x + const - slack, equations @ x + fixed
-        unpriced, gap = cost - system.transposed @ dual - y @ equations, slack @ dual
+        unpriced, gap = cost - system.transposed @ dual - y @ equations, float(slack @ dual)
         error = max(
             max(peak(missed), peak(off)) / max(1.0, peak(x)) * max(1.0, settings.tolerance / FEASIBILITY),
             peak(unpriced) / max(1.0, peak(dual)),
-            gap / max(abs(cost @ x), 1e-3),
+            gap / max(abs(float(cost @ x)), 1e-3),
         )
         if error < least:
             best, least, since = (

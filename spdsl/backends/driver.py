@@ -115,10 +115,9 @@ def _absorb(
         if found is not None and _is_ray(scaled, found):
             best.ray = reduced.point(found * scaling.columns) - reduced.fixed_point
     elif raw.claim == "infeasible":
-        for floor in (1e-8, 0.0, 1e-5) if dual is not None and raw.dual is not None else ():
-            if (
-                best.bound.value < np.inf
-            ):  # the rows that take no part hold noise, which spoils a free unknown's residual
+        # The rows that take no part hold noise, which spoils a free unknown's residual.
+        for floor in (1e-8, 0.0, 1e-5):
+            if dual is not None and raw.dual is not None and best.bound.value < np.inf:
                 taking_part = reduced.dual(np.abs(raw.dual) > floor * peak(raw.dual))
                 _record(best, program, duality.Certificate(dual * taking_part, infeasible=True))
     elif found is not None:

@@ -17,6 +17,11 @@ def dense(matrix: Matrix) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
+def triangular_factor(matrix: Array) -> Array:
+    """R, of a QR factorisation."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def runs(starts: Array, counts: Array) -> Array:
     """The ranges `start .. start + count - 1`, end to end."""
     ends = np.cumsum(counts)

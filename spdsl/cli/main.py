@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from cyclopts import App, CycloptsError, Parameter
@@ -13,7 +13,7 @@ from spdsl.base.errors import SolveError, SpdslError, printable
 from spdsl.cli import bundled, classify, models, pca
 from spdsl.cli.arguments import warn
 
-COMMANDS = (
+COMMANDS: tuple[Callable[..., int], ...] = (
     *(models.solve, models.compare, models.sweep, models.check, models.explain, models.export, models.verify),
     *(pca.pca, classify.classify, classify.apply, bundled.examples, bundled.solvers),
 )

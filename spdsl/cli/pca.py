@@ -176,7 +176,7 @@ def _write(
         "loadings.png": pictures.loadings(found, fit.columns),
         "sparsity.png": pictures.sparsity_by_penalty(by_penalty, matrix.size),
         "variance.png": pictures.variance_by_sparsity(
-            by_count, matrix.size, (np.count_nonzero(found.loadings[0]), found.found[0].variance)
+            by_count, matrix.size, (int(np.count_nonzero(found.loadings[0])), found.found[0].variance)
         ),
     }
     if samples:

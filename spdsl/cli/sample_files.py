@@ -31,8 +31,8 @@ def opened(
     """The data, and every file that it came from."""
     data, files = open_data(path, header, square), [str(split_member(each)[0]) for each in (path, mask) if each]
     if isinstance(data, Cube):
-        pixels = mask and dense(read_table(mask, fits=lambda *shape: shape == data.shape[:2]).numbers())
-        return data.samples(pixels if mask else None, background), [*files, *data.files]
+        pixels = dense(read_table(mask, fits=lambda *shape: shape == data.shape[:2]).numbers()) if mask else None
+        return data.samples(pixels, background), [*files, *data.files]
     if mask or background is not None:
         raise DataError(f"{path} is a table, and only a cube has a mask or a background")
     return data, files

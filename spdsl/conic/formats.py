@@ -119,7 +119,8 @@ def _cbf(program: ConeProgram, maximise: bool, note: str) -> Iterable[str]:
     at, columns, values = _entries(program.rows[np.arange(scalar)])
     yield from section("ACOORD", _lines(at[columns >= 0], columns[columns >= 0], values[columns >= 0]))
     yield from section("BCOORD", _lines(at[columns < 0], values[columns < 0]))
-    varying, constant = [], []  # type: list[str], list[str]
+    varying: list[str] = []
+    constant: list[str] = []
     for number, (side, block) in enumerate(cones.blocks()):
         i, j, weights = triangle(side)
         at, columns, values = _entries(program.rows[np.arange(block.start, block.stop)] * (1 / weights))

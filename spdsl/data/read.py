@@ -137,7 +137,9 @@ def as_table(value: Any, name: str) -> Table:
     try:
         if np.iscomplexobj(value):
             raise TypeError
-        array = np.array(value.astype(float).filled(np.nan) if np.ma.isMaskedArray(value) else value, float, order="C")
+        array = np.array(
+            value.astype(float).filled(np.nan) if hasattr(value, "filled") else value, dtype=float, order="C"
+        )
     except (TypeError, ValueError, OverflowError):
         raise DataError(f"{name} is not a number, a vector or a matrix of real numbers") from None
     if array.ndim > 2:

@@ -141,7 +141,8 @@ def _envi(header_file: Path, data_file: Path | None) -> Cube:
     needed, size = layout.offset + kind.itemsize * layout.nrows * layout.ncols * layout.nbands, data_file.stat().st_size
     if size < needed or min(shape) < 1 or kind.kind == "c":
         raise DataError(
-            f"{header_file} describes {' x '.join(map(str, shape))} values of type {kind.name} ({needed:,} bytes), and {data_file} has {size:,} bytes; real values are needed for all"
+            f"{header_file} describes {' x '.join(map(str, shape))} values of type {kind.name} ({needed:,} "
+            f"bytes), and {data_file} has {size:,} bytes; real values are needed for all"
         )
 
     def read(lines: slice) -> Array:

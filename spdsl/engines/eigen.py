@@ -137,7 +137,7 @@ def solve(
     deadline: Deadline = NEVER,
     settle: tuple[float, float] | None = None,
 ) -> Outcome:
-    """From `start = A x` for a good sparse x. `settle` is a looser accuracy, and the effort after which that will do."""
+    """From `start = A x` for a good x. `settle` is a looser accuracy, and the effort after which that will do."""
     looser, effort = settle or (accuracy, np.inf)
     side = len(problem.root)
     unit = start / (np.linalg.norm(start) or 1.0)
@@ -171,7 +171,8 @@ def _states(problem: Problem, factor: Array, level: float, accuracy: float) -> I
 
     flat = factor.ravel()
     while mix > 1e-3 * accuracy:
-        for flat, state in ascend(evaluate, flat / np.linalg.norm(flat), steps=400):  # noqa: B020
+        for reached, state in ascend(evaluate, flat / np.linalg.norm(flat), steps=400):
+            flat = reached
             yield state
             # What mixing costs is known, so move on once it is most of the gap.
             top = np.linalg.eigvalsh(state.gram)[-1]

@@ -5,7 +5,7 @@ Loading Numba takes half a second, and compiling takes several the first time; a
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,7 +27,7 @@ def compiled(function: F) -> F:
     while _unregistered:
         register_jitable(error_model="numpy")(_unregistered.pop())
     _ready.add(function)
-    return njit(cache=True, error_model="numpy")(function)
+    return cast(F, njit(cache=True, error_model="numpy")(function))
 
 
 def kernel(function: F, large: bool) -> F:

@@ -16,7 +16,7 @@ def ascend(evaluate: Callable[[Array], tuple[float, Array, T]], point: Array, st
     """Climb a function that returns its value, its gradient and anything else, which is yielded with each iterate."""
     value, gradient, extra = evaluate(point)
     history: deque[tuple[Array, Array, float]] = deque(maxlen=MEMORY)
-    scale = 0.5 / max(abs(value), np.linalg.norm(gradient), 1e-12)
+    scale = 0.5 / max(abs(value), float(np.linalg.norm(gradient)), 1e-12)
     for _ in range(steps):
         yield point, extra
         direction, shares = gradient.copy(), []

@@ -7,7 +7,7 @@ Orthogonal factors keep these bounds valid on nearly dependent columns, where a 
 
 import numpy as np
 
-from spdsl.base.arrays import Array
+from spdsl.base.arrays import Array, triangular_factor
 from spdsl.base.clock import Deadline
 from spdsl.engines.regression import DEPENDENT, Fit, Regression, stepwise
 from spdsl.engines.steps import Allowance, Search, Step, margin
@@ -33,7 +33,7 @@ class SubsetSearch:
             columns = np.vstack([columns, np.diag(np.append(np.sqrt(problem.ridge), 0.0))[:-1]])
         columns[:, :-1] /= np.sqrt(problem.lengths + problem.ridge) + 1e-300
         if len(columns) > columns.shape[1]:
-            columns = np.linalg.qr(columns, mode="r")
+            columns = triangular_factor(columns)
         yield from self._visit(columns, np.arange(problem.size), (), 0.0)
         yield Step(self.nodes, self.effort - self.reported, self._bound())
 
@@ -81,7 +81,7 @@ class SubsetSearch:
         columns, names = columns[:, np.append(order, -1)], names[order]
         prefix_residuals = np.full(len(names) + 1, least)
         if factored := len(names) < len(columns):
-            columns = np.linalg.qr(columns, mode="r")
+            columns = triangular_factor(columns)
             prefix_residuals = np.maximum(np.cumsum(columns[::-1, -1] ** 2)[::-1] * (1 - 1e-10), least)
         self.open.append(least)
         for last in range(len(names) - 1, 0, -1):

@@ -16,11 +16,9 @@ LONGEST_CHAIN = 12  # longer products are nested, so that reusing a `let` cannot
 
 def constant(value: Matrix | float, span: Span, labels: tuple[Labels, Labels] = (None, None)) -> Constant:
     """A number, a matrix, or a batch of matrices."""
-    if hasattr(value, "tocsr"):
-        return Constant(span=span, shape=(1, *value.shape), data=value, labels=labels)  # type: ignore[union-attr]
-    array = np.asarray(value, dtype=float)
-    array = array.reshape((1,) * (3 - array.ndim) + array.shape)
-    return Constant(span=span, shape=array.shape, data=array, labels=labels)
+    data: Matrix = value if hasattr(value, "tocsr") else np.array(value, dtype=float, ndmin=3, copy=None)
+    shape = (len(data) if data.ndim == 3 else 1, data.shape[-2], data.shape[-1])
+    return Constant(span=span, shape=shape, data=data, labels=labels)
 
 
 def common_shape(nodes: Sequence[Node], span: Span) -> Shape:
@@ -98,7 +96,10 @@ def product(left: Node, right: Node, span: Span) -> Node:
         elif left.shape[1] == right.shape[1]:
             hint = f"did you mean {left.span.text}' * {right.span.text}?"
         columns, rows = left.shape[2], "entries" if right.shape[2] == 1 else "rows"
-        message = f"{left.span.text} has {columns} column{'s' * (columns > 1)} but {right.span.text} has {right.shape[1]} {rows}"
+        message = (
+            f"{left.span.text} has {columns} column{'s' * (columns > 1)} but {right.span.text} has "
+            f"{right.shape[1]} {rows}"
+        )
         raise ModelError(message, span, hint)
     (left_scales, left), (right_scales, right) = split_scale(left), split_scale(right)
     return rescale(left_scales + right_scales, chain(factors_of(left) + factors_of(right), span), span)

@@ -105,7 +105,7 @@ class MatrixAtom(Atom):
 
     def evaluate(self, entries: Array, sizes: Array) -> Array:
         matrices = entries.reshape(-1, *self.shape)
-        known = np.isfinite(matrices).all(axis=(1, 2))
+        known = np.asarray(np.isfinite(matrices).all(axis=(1, 2)))
         values = self.of_matrices(np.where(known[:, None, None], matrices, 0.0), self.size(entries, sizes))
         return np.where(known, values, np.nan)
 

@@ -63,7 +63,12 @@ class Parameters:
             ):
                 hint = f"declare its shape, as in param {name}[m, n]"
                 raise DataError(
-                    f"{name} is declared a scalar, but its data is {describe((1, *table.values.shape))}", span, hint
+                    (
+                        f"{name} is declared a scalar, but its data is "
+                        f"{describe((1, table.values.shape[0], table.values.shape[1]))}"
+                    ),
+                    span,
+                    hint,
                 )
             node: Node = algebra.constant(table.numbers("partial" in attributes), span, (table.rows, table.columns))
         else:
@@ -95,8 +100,8 @@ class Parameters:
         header = True if picks and file and file.header is None else file.header if file else None
         if name not in self.inputs.files:
             try:
-                table = self._with_header.get(str(source)) if header else None
-                table = table or read_table(source, header, self._fits(param.declared), name)
+                earlier = self._with_header.get(str(source)) if header else None
+                table = earlier or read_table(source, header, self._fits(param.declared), name)
             except DataError as error:
                 error.span = file.span if file and name not in self.inputs.data else None
                 raise

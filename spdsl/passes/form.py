@@ -149,7 +149,7 @@ class NormalForm:
         return point
 
     def with_choices(self, lower: Array, upper: Array) -> tuple[Array, Array]:
-        """These bounds, with what the choices made so far decide: above all, an entry whose indicator is off is zero."""
+        """These bounds, with what the choices so far decide: above all, an entry whose indicator is off is zero."""
         off = self.links.variable[upper[self.links.indicator] == 0]
         lower, upper = lower.copy(), upper.copy()
         lower[off], upper[off] = np.maximum(lower[off], 0.0), np.minimum(upper[off], 0.0)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from spdsl.base.arrays import EPS, NO_INDEX, Array, Matrix, dense, group_sums, peak
+from spdsl.base.arrays import EPS, NO_INDEX, Array, Matrix, dense, group_sums, peak, triangular_factor
 from spdsl.base.limits import require_memory
 from spdsl.conic.affine import Affine
 from spdsl.passes.polynomial import Polynomial
@@ -172,7 +172,7 @@ class Quadratic:
 
 def compressed(columns: Array, index: Array) -> Affine:
     """Triangular rows with the same sum of squares as `columns @ [z[index], 1]`."""
-    short = np.linalg.qr(columns, mode="r")
+    short = triangular_factor(columns)
     short[np.abs(short) < 8 * EPS * np.linalg.norm(short, axis=0)] = 0.0
     return Affine.from_matrix(short[:, :-1], index, short[:, -1])
 

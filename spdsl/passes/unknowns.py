@@ -92,8 +92,8 @@ class Unknowns:
         starts = np.cumsum(counts) - counts
         simple = (counts == 1) & (rows.const == 0)
         variables = rows.cols[starts]
-        fresh = []
-        for row in np.flatnonzero(~simple):
+        fresh: list[int] = []
+        for row in np.flatnonzero(~simple).tolist():
             own = slice(starts[row], starts[row] + counts[row])
             key = rows.cols[own].tobytes() + rows.vals[own].tobytes() + rows.const[row].tobytes()
             if key not in self._entries:

@@ -6,7 +6,7 @@ least squares the same Schur complement gives the optimum on each support. Letti
 
 import numpy as np
 
-from spdsl.base.arrays import Array, dense
+from spdsl.base.arrays import Array, dense, triangular_factor
 from spdsl.conic.affine import Affine
 from spdsl.conic.program import Builder, ConeProgram
 from spdsl.passes import convex
@@ -84,7 +84,7 @@ def _ridge(structure: LeastSquares) -> Relaxation:
 
     def build() -> ConeProgram:
         joined = np.column_stack([problem.matrix / np.sqrt(problem.ridge), problem.target])
-        joined = np.linalg.qr(joined, mode="r") if len(joined) > height else joined
+        joined = triangular_factor(joined) if len(joined) > height else joined
         # A congruence that turns the matrix at u = 1 into the identity keeps a small ridge well scaled.
         values, vectors = np.linalg.eigh(joined[:, :-1] @ joined[:, :-1].T)
         shrink = 1 / np.sqrt(1 + np.maximum(values, 0.0))

@@ -66,13 +66,8 @@ class Structures:
         total = float(form.size + sum(part.count for part in rows))
         for function in (form.objective, *(row.function for row in form.quadratics)):
             side = len(function.index)
-            total += (
-                side
-                if function.is_diagonal
-                else side**2 / 2
-                if function.matrix is not None
-                else min(function.factor.size, 1.5 * side**2)
-            )  # type: ignore[union-attr]
+            total += side + side**2 / 2 * (function.matrix is not None)
+            total += 0 if function.factor is None else min(function.factor.size, 1.5 * side**2)
         return total
 
     @cached_property

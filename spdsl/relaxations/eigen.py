@@ -126,7 +126,8 @@ class _Psi:
         notes = []
         if len(kept) < len(variances):
             notes.append(
-                f"{len(variances) - len(kept)} of the {len(variances)} variables have variance at most rho, and were dropped beforehand"
+                f"{len(variances) - len(kept)} of the {len(variances)} variables have variance at most rho, "
+                "and were dropped beforehand"
             )
         if self.given.budget < len(kept):
             return notes

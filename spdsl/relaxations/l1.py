@@ -26,7 +26,8 @@ def l1(context: Context) -> Relaxation | Decline:
         lower, upper = (end[form.links.variable] for end in context.box)
         if endless := int((np.isinf(lower) | np.isinf(upper)).sum()):
             notes.append(
-                f"no finite bound follows for {endless} of the {len(lower)} entries under card, so l1 cannot charge for them; a limit on a norm would give one"
+                f"no finite bound follows for {endless} of the {len(lower)} entries under card, so l1 cannot "
+                "charge for them; a limit on a norm would give one"
             )
         return out.build(convex.add_objective(out, form.objective))
 

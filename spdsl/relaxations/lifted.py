@@ -13,7 +13,10 @@ from spdsl.relaxations.contract import Decline, Relaxation
 from spdsl.relaxations.lifting import Lifting
 
 LIFT = "X stands for x * x': each quadratic is linear in X, and each linear equation is multiplied by x"
-STRONG_ROWS = "products of linear bounds; in a ball, sum_j X_ij^2 <= X_ii * u_i, ||X||_1 <= sum(u) and (sum_j |X_ij|)^2 <= k * X_ii * u_i"
+STRONG_ROWS = (
+    "products of linear bounds; in a ball, sum_j X_ij^2 <= X_ii * u_i, ||X||_1 <= sum(u) and (sum_j "
+    "|X_ij|)^2 <= k * X_ii * u_i"
+)
 
 
 def _recipe(

@@ -39,7 +39,8 @@ def nuclear(context: Context) -> Relaxation | Decline:
                     out.nonneg(Affine.of([output]) * limit - norm, f"||E||_* <= M * {rank.label}")
                 else:
                     notes.append(
-                        f"no finite bound follows for the matrix in {rank.label}, so its nuclear norm only finds points; a limit on its norm would give one"
+                        f"no finite bound follows for the matrix in {rank.label}, so its nuclear norm only "
+                        "finds points; a limit on its norm would give one"
                     )
         return out.build(convex.add_objective(out, form.objective))
 

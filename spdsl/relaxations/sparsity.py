@@ -99,5 +99,5 @@ def side_constraints(form: NormalForm, counts: Sparsity, equalities: Array, ball
         "linear inequalities": (~counts.rows).sum(),
     }
     named = [row.label for row in form.quadratics if not ball or row is not ball.row]
-    named += [each.label for each in (*form.semidefinite, *form.epigraphs, *form.ranks)]
+    named += [rows.label for rows in form.semidefinite] + [each.label for each in (*form.epigraphs, *form.ranks)]
     return [f"{what} ({count})" for what, count in counted.items() if count] + list(dict.fromkeys(named))

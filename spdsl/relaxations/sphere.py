@@ -143,7 +143,7 @@ def _orthonormal(rows: Array) -> Array | None:
     if not lengths.any():
         return None
     _, values, right = np.linalg.svd(rows[lengths > 0] / lengths[lengths > 0, None], full_matrices=False)
-    return right[values > 1e-8].T * rows.any(axis=0)[:, None]
+    return right[values > 1e-8].T * np.reshape(rows.any(axis=0), (-1, 1))
 
 
 def _l1_limit(form: NormalForm, index: Array, scale: Array) -> float:
@@ -159,7 +159,7 @@ def _l1_limit(form: NormalForm, index: Array, scale: Array) -> float:
         ):
             owner[each.output], weight[each.output] = rows.cols, np.abs(rows.vals)
     rows, limit = form.inequalities, np.inf
-    for at in np.flatnonzero(rows.within(owner >= 0) & (rows.row_counts() >= max(1, len(index)))):
+    for at in np.flatnonzero(rows.within(owner >= 0) & (rows.row_counts() >= max(1, len(index)))).tolist():
         row = rows[[at]]
         least = (np.bincount(owner[row.cols], row.vals * weight[row.cols], form.size)[index] / scale).min(
             initial=np.inf

@@ -33,7 +33,8 @@ def _function(function: Quadratic, form: NormalForm) -> str:
     parts = []
     if function.factor is not None:
         parts.append(
-            f"{'minus ' * bool((function.weights < 0).all())}a sum of {len(function.weights)} squares in {len(function.index)} unknowns"
+            f"{'minus ' * bool((function.weights < 0).all())}a sum of {len(function.weights)} squares in "
+            f"{len(function.index)} unknowns"
         )
     if function.matrix is not None:
         parts.append(f"a quadratic form in {len(function.index)} unknowns")
@@ -62,7 +63,10 @@ def form_lines(form: NormalForm) -> list[str]:
         "entries w_i that are 0 unless their indicator u_i is 1": len(form.links),
     }
     return [
-        f"{form.size} unknowns: {form.own} of the model's, {indicators} indicators and {form.size - form.own - indicators} others",
+        (
+            f"{form.size} unknowns: {form.own} of the model's, {indicators} indicators and "
+            f"{form.size - form.own - indicators} others"
+        ),
         f"minimize v = {_function(form.objective, form)}",
         f"the model's objective is {report.scale:.6g} * {'sqrt(v)' if report.root else 'v'}"
         + f" + {report.shift:.6g}" * bool(report.shift),

@@ -61,7 +61,7 @@ def finish(figure: Any, path: PathLike | None, inputs: Iterable[PathLike] = ()) 
 
 
 def positions(labels: Sequence[str] | None, count: int) -> tuple[Array, bool]:
-    """Where entries go on an axis: at their labels if those are numbers in order, such as wavelengths; else at 1, 2, ..."""
+    """Where entries go on an axis: at their labels if those are numbers in order, else at 1, 2, ..."""
     try:
         values = np.array([float(label.replace(",", ".")) for label in labels or ()])
     except ValueError:

@@ -108,6 +108,7 @@ class BranchAndBound:
         if leaf and (self.form.convex_apart_from_choices or (box[0] == box[1]).all()):
             return self._close(max(bound, self.refit(state == HIGH).bound, key=lambda each: each.value))
         self.solves += 1
+        relaxed: Array | None
         if isinstance(self.relaxation, Sphere):
             found, relaxed = self.relaxation.spectral_bound(box)
             starts, self.effort = [relaxed], self.effort + 3e-4 + 2e-8 * np.count_nonzero(relaxed) ** 2
@@ -116,8 +117,9 @@ class BranchAndBound:
         if (bound := max(bound, found, key=lambda each: each.value)).value >= tracker.cutoff:
             return self._close(bound)
         if leaf:  # non-convex even now: the gap that is left is reported as it is
-            for start in starts[:2] or [None]:
+            for start in starts[:2]:
                 self.refit(state == HIGH, start)
+            self.refit(state == HIGH)
             return self._close(bound)
         if not (state == OPEN).any():
             return [_Node(state, bound)]

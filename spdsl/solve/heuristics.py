@@ -171,7 +171,7 @@ class Heuristics:
                 if tried.value < found.value - 1e-9 * abs(found.value):
                     high, found, moves = moved, tried, self._moves(moved, tried)
 
-    def _moves(self, high: Array, found: Refit) -> Iterator[list[int]]:
+    def _moves(self, high: Array, found: Refit) -> Iterator[list[np.intp]]:
         if found.point is None:
             return
         form, others = self.form, np.flatnonzero(~self.counting)

@@ -1,6 +1,7 @@
 """A local method for models that stay non-convex once their choices are made."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def local_minimum(
         row: np.abs(row.function.gradient(units) * units).sum() + abs(row.function.constant) or 1.0 for row in moving
     }
 
-    def with_quadratics(y: Array, rows: Array, quadratics: list[QuadraticRow], slopes: bool) -> Array:
+    def with_quadratics(y: Array, rows: Array, quadratics: list[QuadraticRow], slopes: bool = False) -> Array:
         point = reduced.point(y * unit)
         if slopes:
             return np.vstack(
@@ -54,8 +55,8 @@ def local_minimum(
             listed.append(
                 {
                     "type": kind,
-                    "fun": lambda y, *a: with_quadratics(y, *a, False),
-                    "jac": lambda y, *a: with_quadratics(y, *a, True),
+                    "fun": with_quadratics,
+                    "jac": partial(with_quadratics, slopes=True),
                     "args": (rows, quadratics),
                 }
             )

@@ -157,8 +157,8 @@ class Refitter:
             noise = self.units * self.random.standard_normal(form.size)
             first = noise if start is None or attempt > 1 else start + (0.3 if attempt else 1e-3) * noise
             self.effort += 5e-3 + 2e-8 * float((box[0] < box[1]).sum()) ** 3
-            point = local_minimum(form, self._without_quadratics, box, first, self.units, self.deadline)
-            point = project(form, np.clip(first, *box), box, self.units, steps=20) if point is None else point
+            found = local_minimum(form, self._without_quadratics, box, first, self.units, self.deadline)
+            point = project(form, np.clip(first, *box), box, self.units, steps=20) if found is None else found
             if np.isfinite(point).all() and (value := settle(tracker, point, box, self.units)) < np.inf:
                 return Refit(value, point, pull=form.objective.gradient(point))
             if self.deadline.passed:

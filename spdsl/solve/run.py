@@ -128,7 +128,12 @@ class Run:
             hints.notes.append("the relaxation is unbounded, which says nothing about the model")
         converged = found.settled(100 * (request.accuracy or driver.ACCURACY))
         return Outcome(
-            found.solver, found.bound, found.certificate and asdict(found.certificate), hints, converged, found.failures
+            found.solver,
+            found.bound,
+            asdict(found.certificate) if found.certificate else None,
+            hints,
+            converged,
+            found.failures,
         )
 
     def refuse_if_hopeless(self, relaxation: Relaxation) -> None:

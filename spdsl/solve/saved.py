@@ -167,7 +167,8 @@ def _check_bound(problem: Problem, saved: dict[str, Any], tracker: Tracker, repo
     if saved["relaxation_bound"] is not None and saved["certificate"]:
         if beyond(saved["relaxation_bound"], proven.value):
             report.failures.append(
-                f"the certificate proves a bound of {form.report.to_model(proven.value):.10g}, not {saved['relaxation_bound']:.10g}"
+                f"the certificate proves a bound of {form.report.to_model(proven.value):.10g}, not "
+                f"{saved['relaxation_bound']:.10g}"
             )
             return
         caveat = "" if proven.certified else ", if no optimal point is over ten times as large as the solver's"

@@ -86,7 +86,7 @@ def _more_points(run: Run) -> Iterator[Search]:
 
 
 def prepare(run: Run, name: str, only_lower: bool = False) -> tuple[Relaxation, Context, str]:
-    """The relaxation that `--relax name` solves, with the bounds that a first point gives; and the cone it is held to."""
+    """What `--relax name` solves, with the bounds that a first point gives; and the cone that it is held to."""
     options, context, within = run.options, Context(run.structures), name if name in CONE_ORDER else "sdp"
     relaxation = table.choose(name, context, options.solver, options.time_limit / 2)
     if not only_lower:
@@ -100,7 +100,7 @@ def prepare(run: Run, name: str, only_lower: bool = False) -> tuple[Relaxation, 
 
 
 def _one_relaxation(run: Run, name: str) -> None:
-    options, form = run.options, run.form
+    form = run.form
     relaxation, context, within = prepare(run, name)
     if run.tracker.unbounded or form.contradictory:
         return

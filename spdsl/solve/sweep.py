@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from spdsl.base.arrays import Array
 from spdsl.base.errors import LimitError, SpdslError
 from spdsl.base.parallel import is_serial, spread
 from spdsl.relaxations.context import Structures
@@ -67,7 +68,8 @@ def _whole_chain(shared: tuple[Template, str, Options], chain: Chain) -> list[tu
 
 def _solved(shared: tuple[Template, str, Options], chain: Chain) -> Iterator[tuple[int, Answer]]:
     template, sense, options = shared
-    covariance, last = None, {}  # type: Any, dict[str, Array]
+    covariance = None
+    last: dict[str, Array] = {}
     for at, data in chain:
         try:
             problem = template.compile(data)

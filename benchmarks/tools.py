@@ -1,0 +1,118 @@
+"""Whole jobs: the estimators, sweeps and the command line."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import inputs
+import numpy as np
+from inputs import table
+from timing import Group, race, same
+
+import spdsl
+from spdsl.estimators import SNV, SparsePCA
+
+SCRIPT = """
+import sys, cvxpy as cp, numpy as np
+S = np.loadtxt(sys.argv[1], delimiter=",", skiprows=1, usecols=range(1, 14))
+X = cp.Variable((13, 13), PSD=True)
+print(cp.Problem(cp.Maximize(cp.trace(S @ X)), [cp.trace(X) == 1, cp.sum(cp.abs(X)) <= 5]).solve())
+"""
+
+
+def _summary(samples, loadings):
+    """Each component's nonzeros, and the adjusted share of variance."""
+    matrix = np.cov(samples.T)
+    return np.count_nonzero(loadings, axis=1).tolist(), np.trace(
+        np.linalg.pinv(loadings) @ loadings @ matrix
+    ) / np.trace(matrix)
+
+
+def _variance(ours, theirs):
+    verdict = f"{100 * ours[1]:.2f}% against {100 * theirs[1]:.2f}% of variance"
+    return verdict if ours[1] >= theirs[1] - 1e-6 else f"**{verdict}**"
+
+
+def components():
+    """scikit-learn's penalty is set to give about 60% zeros, and we are then asked for its numbers of nonzeros."""
+    from sklearn.decomposition import SparsePCA as Theirs
+
+    group = Group("Three sparse components, beside scikit-learn", "20x")
+    for case, name, alpha in (
+        ("jasper_ridge", "hyperspectral/jasper_ridge.csv", 20.0),
+        ("gasoline", "nir/gasoline.csv", 0.05),
+    ):
+        samples = SNV().fit_transform(table(name))
+
+        def theirs(samples=samples, alpha=alpha):
+            return _summary(
+                samples, Theirs(3, alpha=alpha, method="cd", tol=1e-6, random_state=0).fit(samples).components_
+            )
+
+        counts = theirs()[0]
+        ours = lambda samples=samples, counts=counts: _summary(samples, SparsePCA(3, counts).fit(samples).components_)  # noqa: E731
+        group.rows.append(race(f"{case}, SNV, nonzeros {counts}", ours, {"scikit-learn": theirs}, 120, _variance))
+    return group
+
+
+def abess():
+    from abess.decomposition import SparsePCA as Theirs
+
+    group = Group("Three sparse components, beside abess", "2x")
+    for case, name, count in (
+        ("jasper_ridge", "hyperspectral/jasper_ridge.csv", 79),
+        ("gasoline", "nir/gasoline.csv", 160),
+    ):
+        samples = SNV().fit_transform(table(name))
+
+        def theirs(samples=samples, count=count):
+            sizes = np.zeros((samples.shape[1], 3), dtype=int)
+            sizes[count - 1] = 1
+            return _summary(samples, Theirs(support_size=sizes).fit(Sigma=np.cov(samples.T) + 1e-12 * np.eye(samples.shape[1]), number=3).coef_.T)
+
+        ours = lambda samples=samples, count=count: _summary(samples, SparsePCA(3, count).fit(samples).components_)  # noqa: E731
+        group.rows.append(race(f"{case}, SNV, {count} nonzeros", ours, {"abess": theirs}, 120, _variance))
+    return group
+
+
+def sweep():
+    matrix = np.cov(table("nir/gasoline.csv").T)
+    penalties = np.diag(matrix).max() * np.geomspace(0.01, 1, 50)
+
+    def model(rho):
+        return spdsl.load(inputs.PROBLEMS / "sparse_pca_penalized.spd", {"Sigma": matrix, "rho": rho})
+
+    def total(rows):
+        return sum(row.objective for row in rows) if all(row.status == "optimal" for row in rows) else None
+
+    apart = {"50 solves": lambda: total([model(rho).solve() for rho in penalties])}
+    return Group(
+        "A sweep",
+        "3x",
+        [race("gasoline, 50 penalties", lambda: total(model(0.0).sweep(rho=penalties)), apart, 120, same(1e-4))],
+    )
+
+
+def command_line():
+    def run(*command):
+        return lambda: subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    data = inputs.path("pitprops/pitprops.csv")
+    ours = run(
+        Path(sys.executable).with_name("spdsl"),
+        "solve",
+        inputs.PROBLEMS / "sparse_pca.spd",
+        "--data",
+        f"Sigma={data}",
+        "--data",
+        "k=5",
+    )
+
+    def verdict(own, theirs):
+        return "the optimum against a bound" if "3.406155" in own and theirs.startswith("3.458") else "**differs**"
+
+    return Group(
+        "A whole process",
+        "2x",
+        [race("spdsl solve, pitprops", ours, {"CVXPY script": run(sys.executable, "-c", SCRIPT, data)}, agree=verdict)],
+    )
