@@ -13,6 +13,8 @@ from pathlib import Path
 for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS", "NUMBA_NUM_THREADS"):
     os.environ[variable] = "1"  # before any library starts its threads
 
+os.environ["NUMBA_THREADING_LAYER"] = "workqueue"  # the only one that survives a fork
+
 import optima  # noqa: E402
 import relaxations  # noqa: E402
 import tools  # noqa: E402

@@ -45,9 +45,7 @@ def components():
         samples = SNV().fit_transform(table(name))
 
         def theirs(samples=samples, alpha=alpha):
-            return _summary(
-                samples, Theirs(3, alpha=alpha, method="cd", tol=1e-6, random_state=0).fit(samples).components_
-            )
+            return _summary(samples, Theirs(3, alpha=alpha, method="cd", random_state=0).fit(samples).components_)
 
         counts = theirs()[0]
         ours = lambda samples=samples, counts=counts: _summary(samples, SparsePCA(3, counts).fit(samples).components_)  # noqa: E731
@@ -68,7 +66,12 @@ def abess():
         def theirs(samples=samples, count=count):
             sizes = np.zeros((samples.shape[1], 3), dtype=int)
             sizes[count - 1] = 1
-            return _summary(samples, Theirs(support_size=sizes).fit(Sigma=np.cov(samples.T) + 1e-12 * np.eye(samples.shape[1]), number=3).coef_.T)
+            return _summary(
+                samples,
+                Theirs(support_size=sizes)
+                .fit(Sigma=np.cov(samples.T) + 1e-12 * np.eye(samples.shape[1]), number=3)
+                .coef_.T,
+            )
 
         ours = lambda samples=samples, count=count: _summary(samples, SparsePCA(3, count).fit(samples).components_)  # noqa: E731
         group.rows.append(race(f"{case}, SNV, {count} nonzeros", ours, {"abess": theirs}, 120, _variance))

@@ -127,6 +127,15 @@ def test_labels_index_align_and_show():
     assert renamed.objective == approx(0.6) and "matched by position" in renamed.notes[0]
 
 
+@pytest.mark.parametrize("declared", ["param a[m]\nparam y[m]", "param y[m]\nparam a[m]"])
+def test_a_reordered_default_index_is_aligned(declared):
+    a = pd.Series([1.0, 2, 3])
+    model = spdsl.parse(
+        f"{declared}\nvar x\nminimize ||a * x - y||_1", {"a": a, "y": (2 * a).sort_values(ascending=False)}
+    )
+    assert model.solve().objective == approx(0, abs=1e-9)
+
+
 def test_a_matrix_whose_rows_are_in_another_order_than_its_columns(example):
     frame = pd.DataFrame(S, list("abc"), list("abc"))
     assert example("sparse_pca", Sigma=frame.loc[list("cab")], k=3).solve().objective == approx(

@@ -76,6 +76,17 @@ def test_the_perspective_engine_equals_the_conic_path(seed):
     assert bounds == approx([bounds[0]] * 3, rel=1e-5)
 
 
+@pytest.mark.parametrize("times", [0.5, 1.01, 1.5, 30])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_min_card_engine_equals_the_conic_path(example, seed, times):
+    random = np.random.default_rng(seed)
+    matrix, target = random.normal(size=(6, 15)), random.normal(size=6)
+    model = example("min_card_ball", A=matrix, b=target, sigma=times * np.linalg.norm(np.linalg.pinv(matrix) @ target))
+    native, conic = (model.solve("perspective", solver) for solver in ("native", "clarabel"))
+    assert (native.status == "infeasible") == (times < 1) and model.verify(native).ok
+    assert native.relaxation_bound == approx(conic.relaxation_bound, rel=1e-5)
+
+
 @pytest.mark.parametrize(
     ("name", "cone", "recipe"),
     [

@@ -68,6 +68,20 @@ def test_apply_reproduces_the_training_scores_whatever_the_column_order(cli, win
     assert "lacks 1 of the fit's columns: hue" in cli("apply", "fit/fit.json", "short.csv").err
 
 
+def test_apply_knows_its_own_wavelengths_in_any_order(cli):
+    table = pd.DataFrame(CUBE.reshape(-1, 12), columns=WAVELENGTHS)
+    table.to_csv("t.csv", index=False)
+    table.sample(frac=1, axis=1, random_state=0).to_csv("shuffled.csv", index=False)
+    cli("pca", "t.csv", "--output", "fit")
+    assert cli("apply", "fit", "shuffled.csv").out == Path("fit/scores.csv").read_text()
+
+
+def test_leaving_one_out_with_classes_that_are_mostly_numbers(cli):
+    Path("t.csv").write_text("a,b,class\n1,2,1\n2,1,1\n1,1,1\n1,0,1\n5,6,blank\n6,5,blank\n6,6,blank\n")
+    found = cli("classify", "t.csv", "--label", "class", "--linear", "--gamma", 10, "--cv", 7, "--json").json
+    assert (found["classes"], found["cv_errors"]) == (["1", "blank"], 0)
+
+
 def test_classify_three_classes_and_apply(cli, wine):
     found = cli(
         "classify",

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,11 +9,12 @@ import numpy as np
 
 from spdsl.analysis.components import Plan, find_components
 from spdsl.analysis.preparation import Preparation, moments, steps_in
-from spdsl.api.model import parse
+from spdsl.api.model import Model, template
 from spdsl.base.arrays import Array, with_fixed_sign
 from spdsl.base.errors import DataError, ModelError, SolveError, suggestion
 from spdsl.base.parallel import spread
 from spdsl.data.samples import Samples
+from spdsl.solve.options import Options
 
 # In the order of preference, should they tie.
 GAMMAS = {"quadratic": (0.1, 0.3, 0.03, 1.0, 3.0), "linear": (0.3, 0.1, 1.0, 0.03, 3.0, 10.0, 100.0)}
@@ -47,6 +47,7 @@ class Design:
                 isinstance(value, Real) and least <= float(value) < np.inf
             ):
                 raise ModelError(f"{name} must be {words}, not {value}")
+        Options(time_limit=self.time_limit, seed=self.seed)
         if self.linear and (self.trace is not None or self.eccentricity is not None):
             raise ModelError("the linear form has no trace or eccentricity to limit")
 
@@ -159,7 +160,6 @@ def _features(values: Array, design: Design) -> Features:
     return Features(preparation, np.array([with_fixed_sign(row) for row in whitening.T @ loadings]))
 
 
-@cache
 def _text(linear: bool, trace: bool, eccentricity: bool) -> str:
     lines = [
         "param X[N, n]",
@@ -198,7 +198,9 @@ def _surface(features: Array, codes: Array, inside: int, design: Design, gamma: 
         "size": design.trace or 0,
         "shape": design.eccentricity or 1,
     }
-    model = parse(_text(design.linear, design.trace is not None, design.eccentricity is not None), data)
+    model = Model(
+        template(_text(design.linear, design.trace is not None, design.eccentricity is not None)).compile(data)
+    )
     result = model.solve(gap=10 * accuracy, time_limit=design.time_limit, accuracy=accuracy)
     if result.interrupted:
         raise KeyboardInterrupt
@@ -218,15 +220,18 @@ def _can_split(codes: Array, count: int, groups: Array | None) -> bool:
     sizes = [len(np.unique(members[codes == code])) for code in np.unique(codes)]
     return (
         min(sizes) >= 2
-        and max(sizes) >= count
+        and len(np.unique(members)) >= count
         and all(len(np.unique(codes[train])) == len(sizes) for train, _ in folds(codes, count, groups, 0))
     )
 
 
 def folds(codes: Array, count: int, groups: Array | None, seed: int) -> list[tuple[Array, Array]]:
     """Shuffled and stratified; a group's samples are never parted."""
-    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+    from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold
 
+    members = np.arange(len(codes)) if groups is None else groups
+    if count > max(len(np.unique(members[codes == code])) for code in np.unique(codes)):  # as in leaving one out
+        return list(GroupKFold(count, shuffle=True, random_state=seed).split(codes, codes, members))
     splitter = (StratifiedKFold if groups is None else StratifiedGroupKFold)(count, shuffle=True, random_state=seed)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a class with fewer members than folds
         return [(train, test) for train, test in splitter.split(codes, codes, groups) if len(test)]

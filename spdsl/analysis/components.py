@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from numbers import Integral, Real
 
 import numpy as np
 
-from spdsl.api.model import Model, parse
+from spdsl.api.model import Model, template
 from spdsl.base.arrays import Array, group_sums, largest, with_fixed_sign
 from spdsl.base.errors import ModelError, SolveError, suggestion
 from spdsl.base.threads import one_thread
@@ -16,7 +15,8 @@ from spdsl.engines.covariance import Covariance, SparseEigen, top_eigenpairs
 
 METHODS = ("auto", "exact", "gpower", "gpower-l1", "threshold", "dspca", "eigen")
 DEFLATIONS = ("projection", "schur", "orthogonal")
-AUTO_EFFORT = 0.15  # for each component, in nominal seconds
+# Nominal seconds for each component. With many nonzeros a proof comes at once or not for a long time.
+AUTO_EFFORT, BRIEF_EFFORT, MANY_NONZEROS = 0.15, 0.005, 30
 GAP = 1e-4
 
 
@@ -154,7 +154,6 @@ def _deflated(covariance: Covariance, x: Array, how: str) -> Covariance:
     return Covariance(covariance.matrix - (change + change.T))
 
 
-@cache
 def _text(factored: bool, banded: bool, orthogonal: bool) -> str:
     count = "card(x, bands)" if banded else "card(x)"
     lines = ["param F[m, n]" if factored else "param S[n, n]", "param k", "param rho", "var x[n]"]
@@ -171,9 +170,10 @@ def component_model(
 ) -> Model:
     data = {"S": covariance.matrix} if covariance.factor is None else {"F": covariance.factor}
     data |= {name: value for name, value in (("bands", groups), ("V", earlier)) if value is not None}
-    return parse(
-        _text(covariance.factor is not None, groups is not None, earlier is not None),
-        {**data, "k": budget, "rho": penalty},
+    return Model(
+        template(_text(covariance.factor is not None, groups is not None, earlier is not None)).compile(
+            {**data, "k": budget, "rho": penalty}
+        )
     )
 
 
@@ -189,7 +189,11 @@ def one_component(
     model = component_model(covariance, budget, plan.penalty or 0.0, None if plan.bands is None else groups, earlier)
     relax, effort = (
         plan.method if plan.method in ("dspca", "eigen") else None,
-        AUTO_EFFORT if plan.method == "auto" else np.inf,
+        np.inf
+        if plan.method != "auto"
+        else BRIEF_EFFORT
+        if budget > MANY_NONZEROS and plan.penalty is None
+        else AUTO_EFFORT,
     )
     result = model.solve(relax, gap=GAP, time_limit=plan.time_limit, seed=plan.seed, effort=effort)
     if result.interrupted:

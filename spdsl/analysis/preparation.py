@@ -53,7 +53,7 @@ def moments(samples: Samples, steps: set[str]) -> tuple[Preparation, Covariance,
     for values, _ in samples.chunks():
         values = preprocess.snv(values) if "snv" in steps else values
         if origin is None:  # sums about a point near the mean lose no digits
-            origin = 0 * values[0] if "none" in steps else values[0] + (values - values[0]).mean(axis=0)
+            origin = 0 * values[0] if "none" in steps else values[0] + (values[:100] - values[0]).mean(axis=0)
         held.append(values - origin)
         count, total = count + len(values), total + held[-1].sum(axis=0)
         if count >= width:  # until then the samples themselves are the smaller form
@@ -61,7 +61,10 @@ def moments(samples: Samples, steps: set[str]) -> tuple[Preparation, Covariance,
             gram = sum((part.T @ part for part in held), np.zeros((width, width)) if gram is None else gram)
             held = []
     if count < 2 or origin is None:
-        raise DataError(f"{samples.name} has {count} sample{'s' * (count != 1)}; at least two are needed")
+        raise DataError(
+            f"{samples.name} has {count} sample{'s' * (count != 1)}; at least two are needed",
+            hint="pixels with NaN in any band are left out; --except drops a band" if samples.image else None,
+        )
     shift = 0 * total if "none" in steps else total / count
     spread = (
         (np.vstack(held) - shift) / np.sqrt(count - 1)

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,12 @@ def load(path: PathLike, data: Mapping[str, Any] | None = None) -> "Model":
 def parse(text: str, data: Mapping[str, Any] | None = None) -> "Model":
     """Like `load`, for a model's text. Its paths are relative to the working folder."""
     return Model(Template.of(text, "<model>", Inputs({}, Path())).compile(data))
+
+
+@cache
+def template(text: str) -> Template:
+    """For a model that spdsl itself solves again and again: it is parsed once."""
+    return Template.of(text, "<model>", Inputs({}, Path()))
 
 
 def solvers() -> list[str]:

@@ -15,6 +15,7 @@ from spdsl.base.clock import Deadline
 from spdsl.base.threads import one_thread
 from spdsl.conic.affine import Affine
 from spdsl.conic.cones import Cones, triangle, triangle_size
+from spdsl.conic.dualise import pivots
 from spdsl.conic.presolve import standardise
 from spdsl.conic.program import ConeProgram
 
@@ -191,6 +192,7 @@ def _sizes(program: ConeProgram) -> tuple[float, float, float]:
     program = standardise(program).program
     rows, cones = program.rows, program.cones
     size = program.size - len(_slacks(rows, cones, program.size)[0])
+    size = size if pivots(program) is None else len(rows) - program.size
     packed = triangle_size(cones.semidefinite).astype(float)
     return (
         float(size),
@@ -214,4 +216,6 @@ def seconds(program: ConeProgram) -> float:
     return 20 * (1.5e-3 + per_block + (size**3 / 3 + long * size**2) / 3e10 + 6e-9 * kronecker + 3e-9 * size**2)
 
 
-BACKEND = Backend("dense", solve, _memory, lambda program: seconds(program) / 15, tolerance=1e-2)
+BACKEND = Backend(
+    "dense", solve, _memory, lambda program: seconds(program) / 15, tolerance=1e-2, prefers_few_unknowns=True
+)

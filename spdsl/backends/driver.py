@@ -5,16 +5,18 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from spdsl.backends import child, choice
-from spdsl.backends.contract import Backend, Raw, Settings
+from spdsl.backends.contract import Backend, Claim, Raw, Settings
 from spdsl.base.arrays import Array, peak
 from spdsl.base.clock import NEVER, Deadline
 from spdsl.conic import duality
+from spdsl.conic.dualise import Dualised, dualise
 from spdsl.conic.duality import NO_BOUND, Bound
 from spdsl.conic.presolve import Reduced, reduce, standardise
 from spdsl.conic.program import ConeProgram
 from spdsl.conic.scaling import Scaling, by_coefficients, by_solution, unscaled
 
 ACCURACY = 1e-6
+OPPOSITE: dict[Claim, Claim] = {"infeasible": "unbounded", "unbounded": "infeasible"}
 COSTLY_RETRY = 10_000  # coefficients; beyond this, a second solve is not worth two more digits
 REACH = 10.0  # an uncertified bound holds if an optimal point is at most this many times the solver's
 
@@ -97,9 +99,19 @@ def _call(backend: Backend, program: ConeProgram, settings: Settings, deadline: 
         raw = Raw("unbounded" if program.cost.any() else "solved", -program.cost, np.zeros(len(const)))
         if given.cones.outside(const) > 1e-9 * peak(const):
             raw = Raw("infeasible", dual=given.cones.separating(const))
+    elif backend.prefers_few_unknowns and not settings.careful and (turned := dualise(given)):
+        raw = _from_dual(turned, child.run(backend, turned.program, settings, deadline))
     else:
         raw = child.run(backend, given, settings, deadline)
     return replace(raw, dual=None if raw.dual is None else standard.dual(raw.dual))
+
+
+def _from_dual(turned: Dualised, raw: Raw) -> Raw:
+    claim = OPPOSITE.get(raw.claim, raw.claim)
+    point = None if raw.dual is None else turned.point(raw.dual, ray=claim == "unbounded")
+    return Raw(
+        claim, point, None if raw.point is None else turned.dual(raw.point, ray=claim == "infeasible"), raw.message
+    )
 
 
 def _absorb(

@@ -138,7 +138,7 @@ def _blind_seconds(program: ConeProgram) -> float:
 
 
 def backend(solver: str) -> Backend:
-    return Backend(solver, partial(solve, solver), _memory, _blind_seconds, tolerance=1e-2)
+    return Backend(solver, partial(solve, solver), _memory, _blind_seconds, tolerance=1e-2, prefers_few_unknowns=True)
 
 
 def named_problem(program: ConeProgram, maximise: bool) -> Any:

@@ -47,7 +47,7 @@ def largest(values: Array, count: int) -> Array:
 
 def peak(values: Array) -> float:
     """The largest magnitude; 0 for an empty array."""
-    return float(max(values.max(initial=0.0), -values.min(initial=0.0)))
+    return float(np.maximum(values.max(initial=0.0), -values.min(initial=0.0)))
 
 
 def with_fixed_sign(vector: Array) -> Array:

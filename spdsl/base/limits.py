@@ -1,7 +1,9 @@
 """Stated limits. Whatever would pass one is refused before it is allocated."""
 
 import sys
+import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from spdsl.base.errors import LimitError, Span
@@ -13,6 +15,12 @@ ALWAYS_AFFORDABLE = 50e6  # bytes; asking the system costs more than such a job
 
 def available_memory() -> float:
     """Free bytes: the least that the machine, the process's limit and its container allow."""
+    return _measured(int(time.monotonic() * 10))
+
+
+@lru_cache(maxsize=1)
+def _measured(moment: int) -> float:
+    """Measured afresh ten times a second at most, since it takes milliseconds."""
     import psutil
 
     room = [psutil.virtual_memory().available]

@@ -1,6 +1,7 @@
 """`spdsl classify`, and `spdsl apply` for any saved fit."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,7 +30,7 @@ from spdsl.cli.sample_files import (
     without,
     write_csv,
 )
-from spdsl.data.table import Table, find_label
+from spdsl.data.table import Table, find_label, label_key
 from spdsl.report import figures
 from spdsl.report.tables import aligned, csv_rows, percent
 from spdsl.solve.answer import plain
@@ -162,6 +163,13 @@ def apply(
 ) -> int:
     """Scores or classes for new data, from a saved fit."""
     loaded = load_fit(Path(fit))
+    if (
+        header is None and loaded.columns
+    ):  # the fit knows its labels, however they are ordered and whatever they look like
+        with suppress(DataError):
+            first_row = opened(data, True)[0].columns or ()
+            known = set(map(label_key, first_row)) & set(map(label_key, loaded.columns))
+            header = True if 2 * len(known) > len(loaded.columns) else None
     table, inputs = opened(data, header, mask, background)
     if output:
         check_output(output, [*inputs, fit, Path(fit, "fit.json")])

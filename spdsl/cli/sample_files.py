@@ -46,7 +46,7 @@ def without(data: Table | Samples, excluded: Sequence[str]) -> tuple[Samples, tu
     left_out = tuple(sorted(set(range(table.values.shape[1])) - set(kept)))
     if isinstance(data, Table):
         return Samples.of_table(data.pick(kept) if left_out else data), left_out
-    return data.pick(kept) if left_out else data, left_out
+    return data.pick(kept), left_out
 
 
 def prepare_folder(folder: str, names: Iterable[str], inputs: Sequence[str]) -> Path:

@@ -180,6 +180,9 @@ class Affine:
         if isinstance(self, DenseAffine) and isinstance(other, DenseAffine):
             same_block = self.block is other.block or np.array_equal(self.block, other.block)
             return same_block and np.array_equal(self.columns, other.columns)
+        first_rows = (part[[0]].merged() for part in (self, other)) if max(self.count, other.count) > SMALL else ()
+        if len({row.vals.tobytes() for row in first_rows}) > 1:
+            return False
         a, b = self.merged(), other.merged()
         return all(map(np.array_equal, (a.rows, a.cols, a.vals), (b.rows, b.cols, b.vals)))
 

@@ -73,7 +73,8 @@ def _from_blocks(program: ConeProgram) -> Affine:
 
 def implied_box(program: ConeProgram, ceiling: float = np.inf) -> tuple[Array, Array]:
     """A box around the program's feasible points whose objective is at most `ceiling`."""
-    rows = implied_rows(program)
+    zero = (program.box[0] == 0) & (program.box[1] == 0)
+    rows = implied_rows(replace(program, rows=program.rows.without(zero)))
     if np.isfinite(ceiling):
         objective = Affine.from_matrix(program.cost[None], np.arange(program.size)) + program.offset
         rows = Affine.stack([rows, ceiling - objective])

@@ -13,7 +13,7 @@ from spdsl.base.errors import DataError
 Rows = list[tuple[int, list[str]]]  # each row's line in the file, and its cells
 Fits = Callable[[int, int], bool]  # whether so many rows and columns suit the declared shape
 
-SEPARATORS = (",", "\t", ";", "|", " ")
+SEPARATORS = (",", "\t", ";", "|")
 NUMERIC = re.compile(r"[-+\u2212]?([0-9]+([.,' \u00a0\u202f][0-9]{3})*[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?(?<!,)")
 GROUPED = {mark: re.compile(rf"[-+]?[1-9][0-9]{{0,2}}([{mark}' \u00a0\u202f][0-9]{{3}})+") for mark in ",."}
 SAMPLED_LINES, SAMPLED_CELLS = 12, 40
@@ -56,7 +56,11 @@ def _separator(lines: list[str], name: str, fits: Fits) -> str:
         and _one_column(lines, pairs, name, fits)
     ):
         return ";"
-    return max(SEPARATORS, key=share)
+    # Spaces within names, as in `Wheat 1`, must not outvote a real separator.
+    best = max(SEPARATORS, key=share)
+    cells = (cell.split() for _, row in _rows(sample, best) for cell in row)
+    run_together = any(len(words) > 1 and all(map(NUMERIC.fullmatch, words)) for words in cells)
+    return max((best, " "), key=share) if run_together or share(best) == 0 else best
 
 
 def _one_column(lines: list[str], pairs: list[str], name: str, fits: Fits) -> bool:

@@ -10,6 +10,8 @@ from spdsl.data.cells import Fits, Rows, numbers
 from spdsl.data.table import MISSING, Table
 
 PLAIN_WAVELENGTHS = 10
+MEASURED = re.compile(r"[<>≤≥~]? ?[-+]?[0-9.,]+ ?%?")  # a reading such as <0.1 or 12% is a bad number, not a name
+SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|avg|median|min|max|sd|std|stdev|n|count)[.:]?")
 SETTLE = "write `header` or `noheader` after the path (on the command line, --header or --no-header)"
 
 
@@ -25,12 +27,23 @@ def tabulate(rows: Rows, mark: str, name: str, header: bool | None, fits: Fits) 
         text[row, column] = grid[row][column].strip().lower() not in MISSING
 
     below = slice(1 if len(grid) > 1 else 0, None)
-    named_rows = values.shape[1] > 1 and bool(text[below, 0].sum() > np.isfinite(values[below, 0]).sum())
+    names = sum(
+        is_text and not MEASURED.fullmatch(row[0].strip())
+        for is_text, row in zip(text[below, 0], grid[below], strict=True)
+    )
+    named_rows = values.shape[1] > 1 and bool(
+        2 * names > len(grid[below]) - sum(not row[0].strip() for row in grid[below])
+    )
     corner = len(grid) > 1 and values.shape[1] > 1 and grid[0][0].strip() == ""
-    if header is None:
+    if guessed := header is None:
         start = int(named_rows)
         header = _is_header(values[:, start:], text[:, start:], corner, fits, f"{name}, row {lines[0]}")
-    top, left = int(header), int(named_rows or (header and corner))
+    top, left = int(bool(header)), int(named_rows or bool(header and corner))
+    if header and len(grid) > 2 and _holds_units(grid[1][left:], values[1, left:]):
+        top = 2
+    if header and guessed and _looks_like_wavelengths(values[top:, left:]):
+        hint = "delete one of the two headers; if the row is a sample, say `header` (--header)"
+        raise DataError(f"{name}, row {lines[top]} looks like a second header, of wavelengths", hint=hint)
     if len(grid) == top:
         raise DataError(f"{name} has a header but no numbers")
     table = Table(
@@ -128,6 +141,10 @@ def _is_header(values: Array, text: Array, corner: bool, fits: Fits, place: str)
     if fits(rows - 1, columns) != fits(rows, columns):
         return fits(rows - 1, columns)
     if not ordered or columns < 3:
+        if apart and columns > 1 and rows > 2 and (first > 0).all():
+            if columns >= PLAIN_WAVELENGTHS and _evenly_spaced(np.sort(first)):
+                return True
+            raise DataError(f"{place} is far from the rows below: it could be a header, or a sample", hint=SETTLE)
         return False
     if not apart and any(_in_strict_order(row) for row in body[:, numeric]):
         return False
@@ -138,6 +155,24 @@ def _is_header(values: Array, text: Array, corner: bool, fits: Fits, place: str)
     if numeric.sum() >= PLAIN_WAVELENGTHS or ((apart or counts) and rows > 2):
         raise DataError(f"{place} is numbers in strict order: it could be a header, or a sample", hint=SETTLE)
     return False
+
+
+def _holds_units(cells: list[str], values: Array) -> bool:
+    filled = [cell.strip() for cell in cells if cell.strip().lower() not in MISSING]
+    return (
+        len(cells) > 1
+        and bool(filled)
+        and bool(np.isnan(values).all())
+        and not any(re.match(r"[-+<>.]?[0-9]+(?!/)", cell) for cell in filled)
+    )
+
+
+def _looks_like_wavelengths(values: Array) -> bool:
+    if len(values) < 3:
+        return False
+    numeric = np.isfinite(values[0])
+    first = values[0, numeric]
+    return len(first) > 2 and (first > 0).all() and _evenly_spaced(first) and _stands_apart(first, values[1:, numeric])
 
 
 def _may_be_gap(values: Array, fits: Fits) -> bool:
@@ -155,7 +190,7 @@ def _in_strict_order(row: Array) -> bool:
 
 def _evenly_spaced(row: Array) -> bool:
     steps = np.diff(row)
-    return len(steps) > 1 and bool(np.mean(np.abs(steps / np.median(steps) - 1) < 0.1) > 0.9)
+    return len(steps) > 1 and bool(np.mean(np.abs(steps - np.median(steps)) < 0.1 * np.abs(np.median(steps))) > 0.9)
 
 
 def _stands_apart(row: Array, body: Array) -> bool:
@@ -167,11 +202,14 @@ def _stands_apart(row: Array, body: Array) -> bool:
 
 
 def _refuse_totals(table: Table) -> None:
-    if (
-        table.rows
-        and len(table.rows) > 2
-        and re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", table.rows[-1].lower())
-    ):
-        body, last = table.values[:-1], table.values[-1]
-        if any(np.isclose(last, summary, rtol=1e-2).mean() > 0.5 for summary in (body.sum(axis=0), body.mean(axis=0))):
-            raise DataError(f'the last row of {table.name}, "{table.rows[-1]}", sums up the others', hint="delete it")
+    labels = table.rows or ()
+    summaries = [at for at in range(max(2, len(labels) - 8), len(labels)) if SUMMARY.fullmatch(labels[at].lower())]
+    for at in summaries:
+        body = table.values[: summaries[0]]
+        if any(
+            np.isclose(table.values[at], known, rtol=1e-2).mean() > 0.5
+            for known in (body.sum(axis=0), body.mean(axis=0))
+        ):
+            raise DataError(
+                f'the row "{labels[at]}" of {table.name} sums up the others', hint="delete the summary rows"
+            )

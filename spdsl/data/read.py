@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from spdsl.base.arrays import Array, Labels
+from spdsl.base.arrays import Array, Labels, dense
 from spdsl.base.errors import DataError, SpdslError, suggestion
 from spdsl.base.files import read_text
 from spdsl.base.limits import require_memory
@@ -48,7 +48,11 @@ def read_table(
         raise DataError(f"there is no file {file}", hint=suggestion(file.name, beside))
     match file.suffix.lower():
         case ".npy" | ".npz" | ".mat" | ".mtx" | ".mm":
-            return as_table(read_array(file, member, key), name)
+            table = as_table(read_array(file, member, key), name)
+            if not header or table.values.shape[0] < 2:
+                return table
+            labels = tuple(f"{value:.10g}" for value in dense(table.values[[0]])[0])
+            return Table(name, table.values[1:], labels)
         case ".xlsx" | ".xlsm":
             rows = _sheet(file, member, key)
             separator = "\t"
@@ -76,7 +80,11 @@ def read_array(file: Path, member: str | None = None, key: str = "", prefer_cube
             case ".mat":
                 from scipy.io import loadmat
 
-                arrays = {k: v for k, v in loadmat(file).items() if k[0] != "_" and v.dtype.kind in "biufc"}
+                stored = {k: v for k, v in loadmat(file).items() if k[0] != "_"}
+                stored |= {
+                    f"{k}.{part}": v.flat[0][part] for k, v in stored.items() if v.size for part in v.dtype.names or ()
+                }
+                arrays = {k: v for k, v in stored.items() if v.dtype.kind in "biufc"}
                 return _one_of(arrays, member, key, file, prefer_cube)
             case _:
                 from scipy.io import mmread
@@ -171,4 +179,6 @@ def _from_frame(frame: Any, name: str) -> Table:
         return Table(
             name, values[:, 1:], columns and columns[1:], tuple(words[0].tolist()), str(frame.columns[0]), rest
         )
-    return Table(name, values, columns, rows, None if title is None or rows is None else str(title), words)
+    return Table(
+        name, values, columns, rows, None if title is None or rows is None else str(title), words, numbered=rows is None
+    )

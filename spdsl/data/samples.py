@@ -37,12 +37,16 @@ class Samples:
         return Samples.of(dense(table.numbers()), table.columns, table.rows, table.name)
 
     def pick(self, columns: list[int]) -> "Samples":
-        labels = self.columns and tuple(self.columns[at] for at in columns)
+        """These columns, without the pixels that have no value in one of them."""
+
+        def chunks() -> Iterator[tuple[Array, Array]]:
+            for whole, at in self.chunks():
+                values = whole if columns == list(range(self.width)) else whole[:, columns]
+                if (kept := np.isfinite(values.sum(axis=1))).any():
+                    yield (values, at) if kept.all() else (values[kept], at[kept])
+
         return replace(
-            self,
-            width=len(columns),
-            columns=labels,
-            chunks=lambda: ((values[:, columns], at) for values, at in self.chunks()),
+            self, width=len(columns), columns=self.columns and tuple(self.columns[at] for at in columns), chunks=chunks
         )
 
 
@@ -58,7 +62,7 @@ class Cube:
     def samples(self, mask: Array | None = None, background: float | None = None) -> Samples:
         """The pixels, without those that are masked out, no brighter than the background, or hold no data."""
         lines, across, bands = self.shape
-        if mask is not None and mask.shape != (lines, across) and mask.shape != (lines * across, 1):
+        if mask is not None and mask.shape != (lines, across):
             raise DataError(
                 f"the mask is {mask.shape[0]} x {mask.shape[1]}, but {self.name} is {lines} x {across} pixels"
             )
@@ -67,8 +71,9 @@ class Cube:
         def chunks() -> Iterator[tuple[Array, Array]]:
             for start in range(0, lines, step):
                 pixels = np.array(self.read(slice(start, start + step)), dtype=float, order="C").reshape(-1, bands)
-                at, brightness = start * across + np.arange(len(pixels)), pixels.mean(axis=1)
-                kept = np.isfinite(brightness) & (brightness > (-np.inf if background is None else background))
+                at, kept = start * across + np.arange(len(pixels)), np.ones(len(pixels), dtype=bool)
+                if background is not None:
+                    kept &= np.nansum(pixels - background, axis=1) > 0
                 if self.ignored is not None:
                     kept &= ~(pixels == self.ignored).all(axis=1)
                 if mask is not None:

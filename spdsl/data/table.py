@@ -34,6 +34,7 @@ class Table:
     words: dict[int, Array] = field(default_factory=dict)  # the cells, for each column with text in it
     lines: Array | None = None  # where each row is in the file
     places: Array | None = None  # where each column is in the file
+    numbered: bool = False  # its rows have pandas's default index, which is not shown but can still be aligned on
 
     def has(self, name: str) -> bool:
         return self._is_row_title(name) or bool(find_label(self.columns or (), name))
@@ -51,10 +52,12 @@ class Table:
         return found[0]
 
     def column(self, name: str) -> Array:
-        """One column with no empty cell: as text if it is mostly text, else as numbers."""
+        """One column with no empty cell: as text if it holds any, else as numbers."""
         if self._is_row_title(name):
             cells = np.array(self.rows)
-        elif (at := self.position(name)) in self.words and np.isnan(self.values[:, at]).mean() > 0.5:
+        elif (at := self.position(name)) in self.words and not np.isin(
+            np.char.lower(self.words[at][np.isnan(self.values[:, at])]), list(MISSING)
+        ).all():
             cells = self.words[at]
         else:
             return self.pick([at]).numbers()[:, 0]
@@ -95,6 +98,7 @@ class Table:
             values=self.values[kept],
             rows=self.rows and tuple(self.rows[at] for at in kept),
             words={at: cells[kept] for at, cells in self.words.items()},
+            numbered=False,
             lines=kept + 1 if self.lines is None else self.lines[kept],
         )
 

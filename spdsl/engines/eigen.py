@@ -75,6 +75,7 @@ class _State:
             sound * self.level / root_energy
         )
         self.gram = self.factors @ self.factors.T
+        self.top = float(np.linalg.eigvalsh(self.gram)[-1])
         self.conditioning = np.where(sound, along**2 / root_energy**2, 1.0)
 
     def _solve_alphas(self, guess: Array | None) -> None:
@@ -127,7 +128,7 @@ class _State:
         rounding = (
             16 * EPS * (self.conditioning @ np.einsum("ij,ij->j", self.factors, self.factors) + self.lengths.sum())
         )
-        return float(np.linalg.eigvalsh(self.gram)[-1] + rounding + self.extra)
+        return float(self.top + rounding + self.extra)
 
 
 def solve(
@@ -146,14 +147,14 @@ def solve(
     if problem.budget is not None and problem.budget < len(scores):
         level = max(level, float(scores[max(0, int(problem.budget) - 1) : int(problem.budget) + 1].mean()))
     bound, lower, best = np.inf, -np.inf, Certificate(np.eye(side) / side, level)
-    for state in _states(problem, np.outer(unit, unit) + 0.05 * np.eye(side) / np.sqrt(side), level, accuracy):
+    for state in _states(problem, np.outer(unit, unit) + 0.01 * np.eye(side) / np.sqrt(side), level, accuracy):
         lower = max(lower, state.value)
         if (found := state.bound()) < bound:
             bound, best = found, Certificate(state.lifted, state.level)
         effort -= problem.root.size + side**2 + 2000
         if bound - lower <= (accuracy if effort > 0 else looser) * max(lower, 1e-3) or deadline.passed:
             break
-    return Outcome(best.bound(problem), best, (bound - lower) / max(lower, 1e-3))
+    return Outcome(bound, best, (bound - lower) / max(lower, 1e-3))
 
 
 def _states(problem: Problem, factor: Array, level: float, accuracy: float) -> Iterator[_State]:
@@ -171,12 +172,12 @@ def _states(problem: Problem, factor: Array, level: float, accuracy: float) -> I
 
     flat = factor.ravel()
     while mix > 1e-3 * accuracy:
+        steps = 0
         for reached, state in ascend(evaluate, flat / np.linalg.norm(flat), steps=400):
-            flat = reached
+            flat, steps = reached, steps + 1
             yield state
             # What mixing costs is known, so move on once it is most of the gap.
-            top = np.linalg.eigvalsh(state.gram)[-1]
-            gap, cost = top - state.alphas.sum(), mix * (top - state.gram.trace() / side)
+            gap, cost = state.top - state.alphas.sum(), mix * (state.top - state.gram.trace() / side)
             if gap < 1.5 * cost:
                 break
-        mix /= 10
+        mix /= 10 if steps > 1 else 50

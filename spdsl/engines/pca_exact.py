@@ -37,9 +37,9 @@ class ExactSearch:
         if problem.orthogonal is not None:
             charge = STIFFNESS * peak(self.matrix) * (problem.orthogonal @ problem.orthogonal.T)
             self.matrix, self.floor, self.noise = self.matrix - charge, -np.inf, 1e3 * self.noise
-        self.limits = problem.simple_bounds(with_eigenvalue=problem.penalty > 0 or covariance.size <= 500)[
-            : len(self.names)
-        ]
+        self.limits = problem.simple_bounds(
+            with_eigenvalue=problem.penalty > 0 or 2 * problem.budget > covariance.size or covariance.size <= 30
+        )[: len(self.names)]
         self.counts = np.arange(1, len(self.limits) + 1)
         for count, theta, least_penalty in covariance.proven:
             if problem.penalty >= least_penalty:

@@ -11,6 +11,8 @@ from spdsl.engines.covariance import Covariance, SparseEigen
 
 STARTS = 24
 POWER_STEPS = 12
+DRAWS_KEPT = 3
+LONG_SUPPORT = 30  # beyond this, power steps settle a support sooner than swaps, and starts seldom disagree
 SWAPS_TRIED = 4
 TIE = 1e-11  # values closer than this are equal, so that rounding never decides between two supports
 
@@ -70,11 +72,13 @@ def find_component(problem: SparseEigen, deadline: Deadline = NEVER, quick: bool
     starts[np.arange(len(columns)), columns] = 1.0
     vectors = truncated_power(problem, np.vstack([starts, _unit(principal)]), deadline)
     values = (covariance.times(vectors) * vectors).sum(axis=1) - problem.penalty * np.count_nonzero(vectors, axis=1)
-    order = np.argsort(-values.round(10), kind="stable")[: None if problem.orthogonal is not None else 6]
+    order = np.argsort(-values.round(10), kind="stable")
+    if problem.orthogonal is None:
+        order = order[: 2 if np.count_nonzero(vectors[order[0]]) > LONG_SUPPORT else 6]
     supports = [np.flatnonzero(vectors[at]) for at in order] + [np.array([np.argmax(covariance.diagonal)])]
     if problem.orthogonal is not None:
         supports.append(largest(np.abs(principal[0]), problem.budget))
-    return best_of(problem, supports, deadline, polished=0 if quick else 2)
+    return best_of(problem, supports, deadline, polished=0 if quick else 1 if len(supports[0]) > LONG_SUPPORT else 2)
 
 
 def _promise(problem: SparseEigen) -> Array:
@@ -148,7 +152,11 @@ def gaussian_supports(
     counts = np.clip(
         (scores > level).sum(axis=1) if problem.penalty else np.full(draws, problem.budget), 1, problem.budget
     )
-    return [largest(row, count) for row, count in zip(scores, counts, strict=True)]
+    ranked = np.argsort(-scores, axis=1)
+    worth = np.cumsum(np.take_along_axis(scores, ranked, axis=1) - problem.penalty, axis=1)[
+        np.arange(draws), counts - 1
+    ]
+    return [ranked[at, : counts[at]] for at in largest(worth, DRAWS_KEPT)]
 
 
 def swaps(problem: SparseEigen, current: Component, deadline: Deadline = NEVER) -> Component:
@@ -170,7 +178,9 @@ def swaps(problem: SparseEigen, current: Component, deadline: Deadline = NEVER) 
         gains = covariance.diagonal + half + np.sqrt(half**2 + coupling**2)
         gains[-1] -= penalty if len(support) < problem.budget else np.inf
         gains[:, support] = -np.inf
-        tried = SWAPS_TRIED * (1 if problem.orthogonal is None else 10)
+        tried = (
+            10 * SWAPS_TRIED if problem.orthogonal is not None else 1 if len(support) > LONG_SUPPORT else SWAPS_TRIED
+        )
         moves = [np.unravel_index(at, gains.shape) for at in largest(gains.ravel(), tried) if gains.flat[at] > -np.inf]
         options = [np.append(support if row == len(out) else support[support != out[row]], new) for row, new in moves]
         if penalty > 0 and len(support) > 1:
@@ -182,7 +192,7 @@ def swaps(problem: SparseEigen, current: Component, deadline: Deadline = NEVER) 
         if best is current:
             break
         current = best
-        if len(current.support) > 20:  # long supports settle sooner by power steps than one swap at a time
+        if len(current.support) > LONG_SUPPORT:
             jump = fit(problem, np.flatnonzero(truncated_power(problem, current.vector(covariance.size)[None])[0]))
             current = jump if jump.beats(current) else current
     return current

@@ -17,7 +17,7 @@ from spdsl.engines.jit import helper, kernel
 from spdsl.engines.steps import Step
 
 INTERPRETED_WORK = 300_000  # matrix entries visited before Numba is worth loading
-REPORT_WORK = 1_000_000
+REPORT_WORK = 300_000
 NODE_WORK = 1500
 SECONDS_PER_ENTRY = 5e-9
 SLACK = 1 - 1e-10  # every test errs on the side of searching
@@ -131,7 +131,7 @@ def violator(
         return np.array([diagonal.argmax()])
     if places < 2:
         return None
-    spent /= SECONDS_PER_ENTRY
+    spent, cost = spent / SECONDS_PER_ENTRY, SECONDS_PER_ENTRY * (1 + places / 40)
     matrix, nodes, entries = np.ascontiguousarray(matrix), 1, matrix.size
     large = spent + entries > INTERPRETED_WORK
     stack = [_Node(matrix, np.arange(len(matrix)), (), *kernel(_rank_candidates, large)(matrix, theta, places))]
@@ -146,7 +146,7 @@ def violator(
             continue
         node.next, chosen = at + 1, (*node.chosen, node.names[node.order[at]])
         if other >= 0:
-            yield Step(nodes, entries * SECONDS_PER_ENTRY)
+            yield Step(nodes, entries * cost)
             return np.array([*chosen, node.names[other]])
         nodes, entries = nodes + 1, entries + child.size + NODE_WORK
         large = spent + entries > INTERPRETED_WORK
@@ -154,7 +154,7 @@ def violator(
         if leaders:
             stack.append(_Node(child, node.names[kept], chosen, order, leaders, squares))
         if entries > REPORT_WORK:
-            yield Step(nodes, entries * SECONDS_PER_ENTRY)
+            yield Step(nodes, entries * cost)
             nodes, entries, spent = 0, 0, spent + entries
-    yield Step(nodes, entries * SECONDS_PER_ENTRY)
+    yield Step(nodes, entries * cost)
     return None

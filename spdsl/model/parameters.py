@@ -29,10 +29,17 @@ class Inputs:
     folder: Path
     files: dict[str, tuple[str, Table]] = field(default_factory=dict)  # each parameter's file, as it was read
 
+    checked: dict[str, tuple[Table, Node]] = field(
+        default_factory=dict
+    )  # parameters whose attributes are known to hold
+
     def changed(self, data: Mapping[str, Any]) -> "Inputs":
         """The same inputs but for these. Nothing else is read again."""
         return Inputs(
-            {**self.data, **data}, self.folder, {name: file for name, file in self.files.items() if name not in data}
+            {**self.data, **data},
+            self.folder,
+            {name: file for name, file in self.files.items() if name not in data},
+            dict(self.checked),
         )
 
 
@@ -42,6 +49,7 @@ class Parameters:
         self.labels: dict[str, tuple[tuple[str, ...], str]] = {}  # a dimension's labels, and who gave them
         self._with_header: dict[str, Table] = {}  # so that a file which feeds several parameters is read once
         self.notes: list[str] = []
+        self._numbered: dict[str, str] = {}  # dimensions that some input has with pandas's default index
 
     def bind(self, param: tree.Param) -> Node:
         try:
@@ -54,6 +62,7 @@ class Parameters:
         name, origin, span = param.declared.name, param.origin, param.span
         attributes = {attribute.name for attribute in param.attributes}
         default = None if origin is None or isinstance(origin, tree.File) else origin
+        table = None
         if name in self.inputs.data or default is None:
             table = self._table(param)
             if (
@@ -78,8 +87,16 @@ class Parameters:
             if not _is_gram(node):
                 values = factor_of(node)
                 Table(name, values[0] if values.ndim == 3 else values).numbers("partial" in attributes)
-        node = self._aligned(self._shaped(node, param.declared), param.declared)
+        node = self._aligned(
+            self._with_row_numbers(self._shaped(node, param.declared), param.declared, table), param.declared
+        )
+        # Checking that a matrix is semidefinite costs more than all the rest, so it is done once for a sweep.
+        earlier = self.inputs.checked.get(name)
+        if earlier and earlier[0] is table and earlier[1].labels == node.labels and earlier[1].shape == node.shape:
+            return earlier[1]
         node = _with_attributes(node, param)
+        if table:
+            self.inputs.checked[name] = table, node
         node.matrix = len(param.declared.dimensions) == 2
         return node
 
@@ -172,6 +189,21 @@ class Parameters:
                 hint = f"{dimension.span.text} gets its value on line {source.span.line}" if source else None
                 should = f"{dimension.span.text} is {expected}" if source else f"{expected} are declared"
                 raise DataError(f"{name} has {size} {what}, but {should}", dimension.span, hint)
+        return node
+
+    def _with_row_numbers(self, node: Node, declared: tree.Declared, table: Table | None) -> Node:
+        """pandas's default index counts as labels just when another input holds the same numbers in another order."""
+        if not declared.dimensions or not isinstance(dimension := declared.dimensions[0], tree.Name):
+            return node
+        numbered, name = bool(table and table.numbered), dimension.name
+        other = self.labels.get(name, ((), ""))[0] if numbered else node.labels[0] if name in self._numbered else None
+        if numbered:
+            self._numbered.setdefault(name, declared.name)
+        if other and set(other) == set(numbers := tuple(map(str, range(node.shape[1])))):
+            self.labels.setdefault(name, (numbers, self._numbered[name]))
+            if numbered:
+                node = node.mentioned(node.span)
+                node.labels = numbers, node.labels[1]
         return node
 
     def _aligned(self, node: Node, declared: tree.Declared) -> Node:

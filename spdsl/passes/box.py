@@ -33,7 +33,7 @@ def derived_box(form: NormalForm, ceiling: float = np.inf, known: Box | None = N
     functions = [row.function for row in form.quadratics]
     if np.isfinite(ceiling):
         functions.append(form.objective.plus(Affine.constant(-ceiling)))
-    ellipsoids = [_Ellipsoid(function) for function in functions if function.squares is not None]
+    ellipsoids = [_Ellipsoid(function) for function in functions if function.convex]
     lower, upper = known or (form.lower, form.upper)
     for _ in range(3):
         unbounded = np.isinf(lower).sum() + np.isinf(upper).sum()
@@ -53,7 +53,7 @@ def derived_box(form: NormalForm, ceiling: float = np.inf, known: Box | None = N
 def least_objective(form: NormalForm, box: Box) -> float:
     """A bound from the signs of the objective's terms alone."""
     function = form.objective
-    if function.matrix is None and (function.diagonal >= 0).all() and (function.weights >= 0).all():
+    if function.plainly_convex:
         return float(function.linear.interval(*box)[0][0])
     return float(function.squares[1].interval(*box)[0][0]) if function.squares else -np.inf
 

@@ -63,7 +63,7 @@ def above_squares(out: Builder, residuals: Affine, maths: str) -> Affine:
 def add_constraints(out: Builder, form: NormalForm) -> list[str]:
     """Add the convex side of each quadratic constraint. Returns the labels of those that are not kept whole."""
     for row in form.quadratics:
-        if row.function.squares is not None:
+        if row.function.convex:
             at_most_zero(out, row.function, row.label)
     return list(dict.fromkeys(row.label for row in form.quadratics if not row.convex))
 
@@ -80,5 +80,5 @@ def convex_part(form: NormalForm, box: Box | None = None, objective: bool = True
     out = start(form, box)
     add_constraints(out, form)
     return out.build(
-        add_objective(out, form.objective) if objective and form.objective.squares else Affine.constant(0.0)
+        add_objective(out, form.objective) if objective and form.objective.convex else Affine.constant(0.0)
     )

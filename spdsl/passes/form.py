@@ -22,7 +22,7 @@ class QuadraticRow:
 
     @property
     def convex(self) -> bool:
-        return not self.equality and self.function.squares is not None
+        return not self.equality and self.function.convex
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +121,7 @@ class NormalForm:
 
     @cached_property
     def convex_apart_from_choices(self) -> bool:
-        return not self.ranks and self.objective.squares is not None and all(row.convex for row in self.quadratics)
+        return not self.ranks and self.objective.convex and all(row.convex for row in self.quadratics)
 
     @property
     def contradictory(self) -> bool:

@@ -49,7 +49,7 @@ class Quadratic:
             (group_sums(np.searchsorted(index, cols), vals, len(index)) for cols, vals in singles), np.zeros(len(index))
         )
         matrix = _pair_matrix(pairs, index)
-        if matrix is not None and (matrix != 0).sum() == np.count_nonzero(matrix.diagonal()):
+        if matrix is not None and _nonzeros(matrix) == np.count_nonzero(matrix.diagonal()):
             diagonal, matrix = diagonal + matrix.diagonal(), None
         result = Quadratic(Affine.total(linear).merged(), index, diagonal, matrix=matrix)
         if squares:
@@ -99,7 +99,11 @@ class Quadratic:
     @cached_property
     def magnitude(self) -> float:
         """The largest coefficient."""
-        entries = 0.0 if self.matrix is None else float(abs(self.matrix).max())
+        entries = (
+            0.0
+            if self.matrix is None
+            else peak(self.matrix if isinstance(self.matrix, np.ndarray) else self.matrix.data)
+        )
         return float(np.max([peak(self.curvature), peak(self.linear.vals), entries]))
 
     def at(self, point: Array) -> float:
@@ -149,10 +153,18 @@ class Quadratic:
         slope = 2 * (self.weights * self.offset) @ self.factor
         return (self.linear + Affine.from_matrix(slope[None], self.index) + self.weights @ self.offset**2).merged()
 
+    @property
+    def plainly_convex(self) -> bool:
+        return self.matrix is None and bool((self.weights >= 0).all() and (self.diagonal >= 0).all())
+
+    @property
+    def convex(self) -> bool:
+        return self.plainly_convex or self.squares is not None
+
     @cached_property
     def squares(self) -> tuple[Affine, Affine] | None:
         """`(residuals, rest)` with the function equal to `||residuals||^2 + rest`; None unless it is convex."""
-        if self.matrix is None and (self.weights >= 0).all() and (self.diagonal >= 0).all():
+        if self.plainly_convex:
             used = np.flatnonzero(self.diagonal)
             parts = [Affine.of(self.index[used]) * np.sqrt(self.diagonal[used])]
             if self.factor is not None:
@@ -211,6 +223,10 @@ def complete_square(root: Array, index: Array, offset: Array, rest: Affine) -> t
     return Affine.from_matrix(root, index, offset), rest
 
 
+def _nonzeros(matrix: Matrix) -> int:
+    return int(np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.count_nonzero())
+
+
 def _cross_terms(left: Affine, right: Affine, weights: Array) -> Affine:
     """The part of `weights @ (left * right)` that is of degree below two."""
     parts = [Affine.constant(weights @ (left.const * right.const))]
@@ -227,11 +243,11 @@ def _pair_matrix(pairs: list[tuple[Affine, Affine, Array]], index: Array) -> Mat
             left, right = right, left
         else:
             plain = left.as_variables()
-        product = right.matrix(index) * weights[:, None]
+        product = right.matrix(index) * (weights[:, None] / 2)
         if plain is None or not np.array_equal(plain, index):
             product = left.matrix(index).T @ product
         total = product if total is None else total + product
     if total is None:
         return None
-    total = (total + total.T) / 2
+    total = total + total.T
     return total if isinstance(total, np.ndarray) else total.tocsr()

@@ -10,6 +10,7 @@ from spdsl.base.arrays import Array, dense, triangular_factor
 from spdsl.conic.affine import Affine
 from spdsl.conic.program import Builder, ConeProgram
 from spdsl.passes import convex
+from spdsl.relaxations.ball_system import ball_engine
 from spdsl.relaxations.context import Context
 from spdsl.relaxations.contract import Decline, Hints, Relaxation, Request
 from spdsl.relaxations.least_squares import LeastSquares
@@ -24,7 +25,7 @@ def boolean(context: Context) -> Relaxation | Decline:
     if found.least_squares and (found.least_squares.problem.ridge > 0).all():
         return _ridge(found.least_squares)
     linked = form.mask(form.links.variable)
-    for ball in found.balls if form.objective.squares is not None else ():
+    for ball in found.balls if form.objective.convex else ():
         inside = form.mask(ball.index)
         parts = [
             rows[np.flatnonzero(rows.within(inside) & (rows.row_counts() > 0))]
@@ -74,7 +75,14 @@ def _in_ball(context: Context, ball: Ball, equations: Affine, inequalities: Affi
 
     dropped = [row.label for row in form.quadratics if not row.convex] + context.unranked()
     lines = ["card(x) becomes sum(u), with 0 <= u <= 1", f"{maths}, with c == b or c <= b"]
-    return Relaxation(lines, build, found.entries + height**2 * len(index) / 2, [*found.sides, height + 1], dropped)
+    return Relaxation(
+        lines,
+        build,
+        found.entries + height**2 * len(index) / 2,
+        [*found.sides, height + 1],
+        dropped,
+        engine=ball_engine(found),
+    )
 
 
 def _ridge(structure: LeastSquares) -> Relaxation:

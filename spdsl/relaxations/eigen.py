@@ -37,7 +37,9 @@ def eigen(context: Context) -> Relaxation | Decline:
     maths = ["with S = A' * A: maximize sum(trace(P_i * (a_i * a_i' - rho * I)))", "X >> P_i >> 0, trace(X) == 1"]
     maths += [f"sum(trace(P_i)) <= {given.budget}"] * (given.budget < count)
     dropped = sphere.dropped + ["the orthogonality constraints"] * (given.orthogonal is not None)
-    native = Engine(psi.solve, psi.recheck, 0.01 + 2e-6 * side * count + 2e-8 * side**3)
+    native = Engine(
+        psi.solve, psi.recheck, 2e-3 + (2e-6 if given.budget < count else 2e-7) * side * count + 2e-8 * side**3
+    )
     relaxation = Relaxation(maths, psi.program, 2.0 * count * side**2, [side] * (2 * count + 1), dropped, engine=native)
     relaxation.read = lambda point, request: psi.hints(point[relaxation.program.names["X"]], given.penalty, request)
     return relaxation

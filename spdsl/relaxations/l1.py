@@ -15,7 +15,7 @@ def l1(context: Context) -> Relaxation | Decline:
     form, found = context.form, context.structures
     if not len(form.links) and not form.two_valued.any():
         return Decline("the model has no card and no two-valued unknown")
-    if form.objective.squares is None:
+    if not form.objective.convex:
         return Decline("the objective is not convex")
     notes = []
 

@@ -108,8 +108,9 @@ def match_equations(form: NormalForm) -> LeastSquares | None:
     # Whitening the rows changes no solution, and makes the residual of a near miss mean the same in any units.
     balanced = matrix / np.maximum(np.linalg.norm(matrix, axis=0), 1e-300)
     lengths = np.maximum(np.linalg.norm(balanced, axis=1), 1e-150)
-    left, values, _ = np.linalg.svd(balanced / lengths[:, None], full_matrices=False)
-    whiten = (left / np.maximum(values, 1e-3 * values[0])).T / lengths
+    balanced /= lengths[:, None]
+    gram = balanced @ balanced.T
+    whiten = np.linalg.inv(np.linalg.cholesky(gram + 1e-6 * np.eye(len(gram)))) / lengths
     target = whiten @ -rows.const
     if (penalty := MISFIT * float(target @ target)) == 0:
         return None

@@ -81,7 +81,7 @@ def minors(context: Context) -> Relaxation | Decline:
         _strong_rows(lifted)
         # The minors alone let a convex quadratic's lifted value fall below its true one, even without end.
         for function in (lifted.form.objective, *(row.function for row in lifted.form.quadratics)):
-            if not function.is_diagonal and function.squares is not None:
+            if not function.is_diagonal and function.convex:
                 convex.at_most_zero(
                     lifted.out, function, "a convex quadratic is at most its lifted value", lifted.linearised(function)
                 )

@@ -19,7 +19,7 @@ def nuclear(context: Context) -> Relaxation | Decline:
     form, found = context.form, context.structures
     if not form.ranks:
         return Decline("the model has no rank")
-    if form.objective.squares is None:
+    if not form.objective.convex:
         return Decline("the objective is not convex")
     notes = []
 

@@ -19,6 +19,7 @@ from spdsl.engines.regression import stepwise
 from spdsl.passes import convex
 from spdsl.passes.form import NormalForm
 from spdsl.passes.quadratic import Quadratic, compressed, semidefinite_root
+from spdsl.relaxations.ball_system import ball_engine
 from spdsl.relaxations.context import Context, link_by_bounds
 from spdsl.relaxations.contract import Decline, Engine, Hints, Outcome, Relaxation, Request
 from spdsl.relaxations.least_squares import LeastSquares
@@ -45,9 +46,11 @@ def perspective(context: Context) -> Relaxation | Decline:
         "w_i^2 becomes s_i, with w_i^2 <= s_i * u_i and 0 <= u_i <= 1",
     ]
     functions = [form.objective, *(row.function for row in form.quadratics)]
-    native = ridge_engine(found.least_squares) if found.least_squares and found.least_squares.exact else None
+    native = (
+        ridge_engine(found.least_squares) if found.least_squares and found.least_squares.exact else ball_engine(found)
+    )
     if not native:
-        if form.objective.squares is None:
+        if not form.objective.convex:
             return Decline("the objective is not convex")
         splits = [_split(form, function) for function in functions]
         if not any(splits):

@@ -133,9 +133,10 @@ def _covariance(form: NormalForm, index: Array, scale: Array) -> tuple[Covarianc
     if not whole:
         matrix = np.zeros((len(index), len(index)))
         matrix[np.ix_(places, places)] = objective.hessian[np.ix_(used, used)]
-    matrix = matrix / (-scale[:, None] * scale)
-    matrix /= (unit := peak(matrix) or 1.0)
-    return Covariance(matrix), unit
+    if len(index) and np.ptp(scale) > 0:
+        matrix = matrix * np.outer(scale[0] / scale, scale[0] / scale)
+    top = peak(matrix) or 1.0
+    return Covariance(matrix / -top), top / float(scale[0] if len(index) else 1.0) ** 2
 
 
 def _orthonormal(rows: Array) -> Array | None:

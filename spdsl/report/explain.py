@@ -44,7 +44,7 @@ def _function(function: Quadratic, form: NormalForm) -> str:
     parts += [f"a weighted sum of {counting} indicators"] * bool(counting)
     parts += [f"a linear term in {function.linear.count - counting} unknowns"] * (function.linear.count > counting)
     text = " + ".join(parts + [f"({function.constant:.6g})"] * bool(function.constant or not parts))
-    return text if function.is_linear else f"{text}  [{'convex' if function.squares is not None else 'not convex'}]"
+    return text if function.is_linear else f"{text}  [{'convex' if function.convex else 'not convex'}]"
 
 
 def _capped(lines: list[str]) -> list[str]:

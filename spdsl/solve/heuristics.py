@@ -109,7 +109,7 @@ class Heuristics:
         sizes = out.variables(len(entries))
         out.nonneg(Affine.stack([Affine.of(sizes) - Affine.of(entries), Affine.of(sizes) + Affine.of(entries)]), "")
         program = out.build(
-            convex.add_objective(out, form.objective) if form.objective.squares else Affine.constant(0.0)
+            convex.add_objective(out, form.objective) if form.objective.convex else Affine.constant(0.0)
         )
         program = program.restricted(np.full(size, -np.inf), np.where(form.is_indicator, form.lower, np.inf))
         usual = by_coefficients(program).columns

@@ -38,7 +38,7 @@ def _starts(tracker: Tracker, box: Box, deadline: Deadline) -> Iterator[Array]:
         part for rank in form.ranks for entries in matrices(rank) for part in enclose(out, entries, rank.atom.shape)
     ]
     program = out.build(
-        convex.add_objective(out, form.objective) if form.objective.squares else Affine.constant(0.0)
+        convex.add_objective(out, form.objective) if form.objective.convex else Affine.constant(0.0)
     ).restricted(*box)
     plain = program.cost.copy()
     for rank in form.ranks:
@@ -77,7 +77,7 @@ def from_start(tracker: Tracker, start: Array, box: Box, units: Array, deadline:
         int(min((values > 1e-3 * values[0]).sum(), form.upper[output]))
         for values, (_, _, output) in zip(spectra, listed, strict=True)
     ]
-    best, smooth = np.inf, not form.objective.is_linear and form.objective.squares is not None and not form.epigraphs
+    best, smooth = np.inf, not form.objective.is_linear and form.objective.convex and not form.epigraphs
     while not deadline.passed:
         targets = [
             (entries, shape, rank) for (entries, shape, _), rank in zip(listed, ranks, strict=True) if rank < min(shape)

@@ -73,7 +73,8 @@ def _first_points(run: Run) -> Search:
 
 def _general_points(run: Run) -> Search:
     form = run.form
-    if not run.options.heuristics or structured.is_exact(run) or (run.tracker.best and form.objective.squares is None):
+    served = run.tracker.best and (not form.objective.convex or run.structures.entries > LARGE / 100)
+    if not run.options.heuristics or structured.is_exact(run) or served:
         return
     yield from run.heuristics.pursue() if len(form.links) else run.heuristics.round(np.zeros(form.size))
 
@@ -105,8 +106,15 @@ def _one_relaxation(run: Run, name: str) -> None:
     if run.tracker.unbounded or form.contradictory:
         return
     outcome = run.solve_relaxation(relaxation, context, run.deadline.share(0.9), within)
-    if outcome.bound.value == -np.inf or form.objective.squares is not None:
+    if outcome.bound.value == -np.inf or form.objective.convex:
         run.tracker.raise_bound(Bound(least_objective(form, (form.lower, form.upper))))
+    if (
+        outcome.solver == choice.NATIVE
+        and run.tracker.best
+        and run.structures.entries > LARGE / 100
+        and form.objective.convex
+    ):
+        return  # at this size the general heuristics would cost many times the engine, which has found a point
     if not (structured.is_exact(run) and outcome.hints.candidates):
         for relaxed in outcome.hints.relaxed:
             run.drain(
@@ -146,10 +154,9 @@ def _close_the_gap(run: Run, hints: tuple[np.ndarray, ...]) -> None:
     form, options, tracker = run.form, run.options, run.tracker
     if options.solver == choice.NATIVE and not structured.applies(run):
         raise ModelError("no native engine applies to this model", hint="leave out --solver, and spdsl will choose")
+    warm = bool(hints) and options.heuristics and structured.is_exact(run)
     for hint in hints if options.heuristics else ():
-        run.drain(
-            structured.round(run, hint) if structured.is_exact(run) else run.heuristics.round(hint), RECOVERY_EFFORT
-        )
+        run.drain(structured.round(run, hint) if warm else run.heuristics.round(hint), RECOVERY_EFFORT)
     if structured.applies(run):
         run.solver = choice.NATIVE if options.conic_solver is None else None
     if form.objective.is_linear or form.objective.matrix is None:
@@ -165,11 +172,16 @@ def _close_the_gap(run: Run, hints: tuple[np.ndarray, ...]) -> None:
                 )
             )
     main, spare = structured.searches(run)
-    turns = [_Turn(search, 0.3, spent=0.1) for search in spare] + [_Turn(search) for search in main]
-    turns += [_Turn(_relaxed(run, name, native_only=True)) for name in structured.recipes(run)]
+    proofs = [_Turn(search, spent=1e-6) for search in main]
+    turns = [_Turn(search, 0.3, spent=0.1) for search in spare] + proofs
+    turns += [_Turn(structured.first_points(run, afresh=True), spent=0.05)] * warm
+    turns += [
+        _Turn(_relaxed(run, name, wait=delay > 0, native_only=True), spent=delay)
+        for name, delay in structured.recipes(run)
+    ]
     general = _general(run) if options.solver != choice.NATIVE else []
     if structured.is_exact(run) and main:
-        _take_turns(run, turns, until=turns[len(spare) :][: len(main)])
+        _take_turns(run, turns, until=proofs)
         turns = []
     _take_turns(run, turns + [replace(turn, spent=turn.spent + 0.01 * bool(main)) for turn in general])
 
@@ -199,7 +211,7 @@ def _relaxed(run: Run, name: str, wait: bool = True, native_only: bool = False) 
     if isinstance(found, Decline) or (native_only and not (found.engine and run.options.conic_solver is None)):
         return
     seconds = table.estimated_seconds(found, run.options.solver)
-    yield Step(wait=(0.02 + seconds) * wait)
+    yield Step(wait=seconds * wait)
     if seconds > max(2 * run.deadline.remaining, 0.05) or seconds > run.options.effort - run.effort:
         return
     context = Context(run.structures) if found.engine else run.context()
@@ -215,7 +227,7 @@ def _relaxed(run: Run, name: str, wait: bool = True, native_only: bool = False) 
 def _general(run: Run) -> list[_Turn]:
     """The turns that suit any model."""
     form, side = run.form, len(lifted_unknowns(run.form))
-    if form.ranks and form.objective.squares is not None:
+    if form.ranks and form.objective.convex:
         nodes, others = ["nuclear"], ["strong"]
     elif form.convex_apart_from_choices:
         nodes, others = ["perspective", "l1"], ["shor"]
@@ -252,7 +264,7 @@ def _general(run: Run) -> list[_Turn]:
                 return
 
     turns = [_Turn(tree()), _Turn(chain.from_iterable(_more_points(run)), 0.3, spent=0.01)]
-    return turns + [_Turn(_relaxed(run, name), 0.2) for name in others]
+    return turns + [_Turn(_relaxed(run, name), 0.2, spent=0.005) for name in others]
 
 
 def _limited(search: Search, effort: float) -> Search:

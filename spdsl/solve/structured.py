@@ -13,6 +13,7 @@ from spdsl.relaxations.least_squares import LeastSquares
 from spdsl.relaxations.sphere import Sphere
 from spdsl.solve.run import Run
 
+HEAD_START = 0.005
 Structure = Sphere | LeastSquares
 
 
@@ -31,12 +32,14 @@ def is_exact(run: Run) -> bool:
     return structure is not None and structure.exact
 
 
-def recipes(run: Run) -> list[str]:
-    """The recipes that an engine may solve."""
+def recipes(run: Run) -> list[tuple[str, float]]:
+    """The recipes that an engine may solve, each with the effort that the search has first."""
     structure = _main(run)
-    if isinstance(structure, Sphere):
-        return ["eigen", "dspca"] if structure.problem.penalty else ["dspca", "eigen"]
-    return ["perspective"] if is_exact(run) else []
+    if not isinstance(structure, Sphere):
+        return [("perspective", HEAD_START)] if is_exact(run) else []
+    long_support = structure.best is not None and len(structure.best.support) > pca_points.LONG_SUPPORT
+    first, second = ("eigen", "dspca") if structure.problem.penalty else ("dspca", "eigen")
+    return [(first, 0.0 if long_support else HEAD_START), (second, 10 * HEAD_START)]
 
 
 def _all(run: Run) -> list[Structure]:
@@ -62,9 +65,19 @@ def _offer(run: Run, structure: Structure, vector: Array) -> Search:
             yield from run.heuristics.round(point)
 
 
-def first_points(run: Run) -> Search:
+def first_points(run: Run, afresh: bool = False) -> Search:
+    """The heuristics' points, unless there are some already. `afresh` looks again from nothing."""
     for structure in _all(run):
-        best = structure.component(run.deadline) if isinstance(structure, Sphere) else structure.fit(run.deadline)
+        if isinstance(structure, LeastSquares):
+            best: regression.Fit | pca_points.Component = (
+                regression.stepwise(structure.problem, deadline=run.deadline) if afresh else structure.fit(run.deadline)
+            )
+        else:
+            best = (
+                pca_points.find_component(structure.problem, run.deadline)
+                if afresh
+                else structure.component(run.deadline)
+            )
         yield from _offer(run, structure, best.vector(len(structure.index)))
 
 
@@ -83,8 +96,9 @@ def round(run: Run, relaxed: Array) -> Search:
         structure.best = fit if structure.best is None or fit.beats(structure.best) else structure.best
         yield from _offer(run, structure, structure.best.vector(len(values)))
     elif not structure.hollow:
-        component = pca_points.best_of(structure.problem, [support], run.deadline)
-        if component.beats(structure.component(run.deadline)):
+        start = pca_points.truncated_power(structure.problem, values[None] * structure.scale)[0]
+        component = pca_points.best_of(structure.problem, [support, np.flatnonzero(start)], run.deadline, polished=1)
+        if component.beats(structure.best or pca_points.NOTHING):
             structure.best = component
         yield from _offer(run, structure, structure.component(run.deadline).vector(len(values)))
 

@@ -29,11 +29,7 @@ def confirm(tracker: Tracker, base: Array, direction: Array, units: Array) -> bo
         and values[2] - values[3] > 100 * (values[1] - values[2])
     ):
         tracker.unbounded = True
-        limit = (
-            "a limit on the unknowns, such as ||x||_2 <= 1"
-            if tracker.form.objective.squares is None
-            else "a constraint"
-        )
+        limit = "a limit on the unknowns, such as ||x||_2 <= 1" if not tracker.form.objective.convex else "a constraint"
         tracker.notes.append(f"the objective improves without end; the model may lack {limit}")
     return tracker.unbounded
 
@@ -47,7 +43,7 @@ def descents(form: NormalForm, box: Box, units: Array, deadline: Deadline) -> It
     ):
         held[part.variables] = True
     for row in form.quadratics:
-        if row.equality or row.function.scaled(-1.0).squares is None:  # only a concave `<= 0` lets them grow freely
+        if row.equality or not row.function.scaled(-1.0).convex:  # only a concave `<= 0` lets them grow freely
             held[row.function.index] = True
         held[row.function.linear.cols] = True
     objective = form.objective
