@@ -132,7 +132,7 @@ def tall():
     return Group(
         "Proven least squares, tall",
         "100x",
-        [_against_l0("diabetes64, rho = 25,000", data[:, :-1], target / length, 0.0, 25000 / length**2, 100)],
+        [_against_l0("diabetes64, rho = 25,000", data[:, :-1], target / length, 0.0, 25000 / length**2, 150)],
     )
 
 

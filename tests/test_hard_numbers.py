@@ -142,3 +142,54 @@ def test_bounds_that_only_a_solver_can_derive():
     model = spdsl.parse(text)
     result = model.solve("l1")
     assert result.relaxation_bound == approx(1) and result.certified and model.verify(result).ok
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "objective"),
+    [
+        ("var X[2, 2] psd\nminimize card(X)\nsubject to X[1, 2] == 1", "optimal", 4),
+        ("var X[3, 3] psd\nminimize card(X)\nsubject to X[1, 2] == 1\nX[2, 3] == 1", "optimal", 7),
+        ("var t, x\nminimize card(t)\nsubject to [t, 1; 1, x] >> 0", "optimal", 1),
+        ("var X[2, 2] psd\nminimize trace(X)\nsubject to X[1, 2] == 1\ncard(diag(X)) <= 1", "infeasible", None),
+        ("var X[2, 2] psd\nsubject to X[1, 2] == 1\nX[2, 2] == 0", "infeasible", None),
+        ("var x[2]\nsubject to x[1]^2 - x[2]^2 == 1\nx[1] == x[2]", "infeasible", None),
+    ],
+)
+def test_huge_values_cannot_stand_in_for_feasibility(text, status, objective):
+    result = spdsl.parse(text).solve()
+    assert (result.status, result.objective) == (status, objective)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "minimize (x[1] - x[2])^2 + 1e-11 * x[2]^2 - x[1]",
+        "maximize x[1]\nsubject to x[1] <= x[2]\nx[2] <= 0.999999999 * x[1] + 1",
+    ],
+)
+def test_a_distant_optimum_is_not_called_unbounded(text):
+    assert spdsl.parse(f"var x[2]\n{text}").solve().status != "unbounded"
+
+
+def test_card_of_a_compound_expression_on_a_sphere():
+    result = spdsl.parse(
+        "var x[2]\nmaximize 2 * x[1] * x[2]\nsubject to ||x||_2 == 1\ncard(x - [0.1; 0.2]) <= 1"
+    ).solve()
+    assert (result.status, result.objective) == ("optimal", approx(0.4 * 0.96**0.5))
+
+
+def test_the_better_of_two_local_optima_on_one_support():
+    text = (
+        "var x[2]\nminimize -6 * x[1]^2 + x[2]^2 + 2 * card(x)\n"
+        "subject to ||x - [0.125; 0.5]||_2^2 == 0.640625\ncard(x) <= 1"
+    )
+    result = spdsl.parse(text).solve()
+    assert (result.status, result["x"]) == ("optimal", approx([0.75, 0]))
+
+
+def test_a_zero_bound_on_a_norm_verifies():
+    model = spdsl.parse(
+        "var x[4]\nminimize ||[-1, -1, -3, -3; 0, 3, -2, 0] * x - [2; 2]||_2\nsubject to -1 <= x <= 2\n"
+        "card(x - [-1; 1; 2; -3]) <= 2"
+    )
+    assert model.verify(model.solve()).ok

@@ -8,15 +8,17 @@ import numpy as np
 
 from spdsl.api.model import Model, template
 from spdsl.base.arrays import Array, group_sums, largest, with_fixed_sign
+from spdsl.base.clock import Deadline
 from spdsl.base.errors import ModelError, SolveError, suggestion
 from spdsl.base.threads import one_thread
-from spdsl.engines import pca_points
+from spdsl.engines import dspca, pca_points
 from spdsl.engines.covariance import Covariance, SparseEigen, top_eigenpairs
+from spdsl.solve.options import Options
 
 METHODS = ("auto", "exact", "gpower", "gpower-l1", "threshold", "dspca", "eigen")
 DEFLATIONS = ("projection", "schur", "orthogonal")
-# Nominal seconds for each component. With many nonzeros a proof comes at once or not for a long time.
-AUTO_EFFORT, BRIEF_EFFORT, MANY_NONZEROS = 0.15, 0.005, 30
+AUTO_EFFORT = 0.15  # for each component, in nominal seconds
+MANY_NONZEROS = 30  # beyond this a proof is seldom quick, and `auto` settles for dspca's bound
 GAP = 1e-4
 
 
@@ -64,6 +66,7 @@ class Plan:
             raise ModelError(
                 f"{self.method} cannot keep bands whole or loadings orthogonal", hint="use the method auto"
             )
+        Options(time_limit=self.time_limit, seed=self.seed)
         units = int(self.groups(size).max()) + 1
         default = (
             units if self.penalty is not None else min(units, max(2, self.components * self.shared, -(-units // 10)))
@@ -186,15 +189,17 @@ def one_component(
         support = _pattern(covariance, budget, plan.penalty, plan.method)
         loadings = pca_points.fit(SparseEigen(covariance, covariance.size), support).vector(covariance.size)
         return _with_simple_bound(covariance, loadings, len(support))
+    if (
+        plan.method == "auto"
+        and plan.penalty is None
+        and plan.bands is None
+        and earlier is None
+        and budget > MANY_NONZEROS
+    ):
+        return _with_dspca_bound(covariance, budget, Deadline.after(plan.time_limit))
     model = component_model(covariance, budget, plan.penalty or 0.0, None if plan.bands is None else groups, earlier)
-    relax, effort = (
-        plan.method if plan.method in ("dspca", "eigen") else None,
-        np.inf
-        if plan.method != "auto"
-        else BRIEF_EFFORT
-        if budget > MANY_NONZEROS and plan.penalty is None
-        else AUTO_EFFORT,
-    )
+    relax = plan.method if plan.method in ("dspca", "eigen") else None
+    effort = AUTO_EFFORT if plan.method == "auto" else np.inf
     result = model.solve(relax, gap=GAP, time_limit=plan.time_limit, seed=plan.seed, effort=effort)
     if result.interrupted:
         raise KeyboardInterrupt
@@ -212,10 +217,27 @@ def one_component(
 
 
 def _with_simple_bound(covariance: Covariance, loadings: Array, count: int) -> Component:
-    variance, bound = (
-        float(covariance.times(loadings[None])[0] @ loadings),
-        SparseEigen(covariance, count).simple_bound(),
+    return _judged(covariance, loadings, SparseEigen(covariance, count).simple_bound())
+
+
+def _with_dspca_bound(covariance: Covariance, budget: int, deadline: Deadline) -> Component:
+    """Straight from the engines: here compiling a model would take as long as solving it."""
+    unit = covariance.diagonal.max()
+    scaled = (
+        Covariance(covariance.matrix / unit)
+        if covariance.factor is None
+        else Covariance(factor=covariance.factor / unit**0.5)
     )
+    with one_thread(covariance.size < 2000):
+        loadings = pca_points.find_component(SparseEigen(scaled, budget), deadline).vector(covariance.size)
+        found = dspca.solve(
+            dspca.Problem(scaled, budget, 0.0), loadings, 1e-3, deadline, (np.inf, AUTO_EFFORT / dspca.UNIT_SECONDS)
+        )
+    return _judged(covariance, loadings, unit * found.bound)
+
+
+def _judged(covariance: Covariance, loadings: Array, bound: float) -> Component:
+    variance = float(covariance.times(loadings[None])[0] @ loadings)
     return Component(
         with_fixed_sign(loadings),
         variance,

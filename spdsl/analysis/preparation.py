@@ -14,6 +14,7 @@ from spdsl.data.symmetry import require_semidefinite, symmetrised
 from spdsl.data.table import alignment
 from spdsl.engines.covariance import Covariance
 
+IN_CACHE = 100_000  # entries
 STEPS = ("snv", "center", "scale", "none")
 
 
@@ -50,7 +51,8 @@ def moments(samples: Samples, steps: set[str]) -> tuple[Preparation, Covariance,
     """In one pass: the preparation, the prepared samples' covariance, and their count."""
     width, count, origin = samples.width, 0, None
     total, held, gram = np.zeros(width), [], None
-    for values, _ in samples.chunks():
+    step = max(4 * width, IN_CACHE // width)
+    for values in (chunk[at : at + step] for chunk, _ in samples.chunks() for at in range(0, len(chunk), step)):
         values = preprocess.snv(values) if "snv" in steps else values
         if origin is None:  # sums about a point near the mean lose no digits
             origin = 0 * values[0] if "none" in steps else values[0] + (values[:100] - values[0]).mean(axis=0)

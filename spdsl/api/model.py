@@ -170,7 +170,8 @@ class Relaxed:
 
     def __init__(self, model: Model, relax: str) -> None:
         self.model, self._asked = model, relax
-        self.name = table.choose(relax, Context(Structures(model.problem.form))).name
+        self._structures = Structures(model.problem.form)
+        self.name = table.choose(relax, Context(self._structures)).name
 
     def __repr__(self) -> str:
         return f"<the {self.name} relaxation of {self.model.problem.template.source.name}>"
@@ -181,7 +182,9 @@ class Relaxed:
         problem = self.model.problem
         with np.errstate(all="ignore"):
             relaxation, context, _ = strategy.prepare(
-                Run(problem.model, problem.form, Options(time_limit=np.inf)), self._asked, only_lower=True
+                Run(problem.model, problem.form, Options(time_limit=np.inf), self._structures),
+                self._asked,
+                only_lower=True,
             )
         return context, relaxation
 

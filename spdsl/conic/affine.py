@@ -158,7 +158,11 @@ class Affine:
     @cached_property
     def variables(self) -> Array:
         """The unknowns that appear, in rising order."""
-        return np.flatnonzero(np.bincount(self.cols)) if self.count > SMALL else np.unique(self.cols)
+        return (
+            np.flatnonzero(np.bincount(self.cols))
+            if self.cols.max(initial=0) < 20 * self.count
+            else np.unique(self.cols)
+        )
 
     def as_variables(self) -> Array | None:
         """The unknown that each row is, if every row is just that."""
@@ -171,7 +175,8 @@ class Affine:
 
     def without(self, dropped: Array) -> "Affine":
         """The functions with the masked unknowns left out."""
-        kept = ~dropped[self.cols]
+        if (kept := ~dropped[self.cols]).all():
+            return self
         return Affine(self.rows[kept], self.cols[kept], self.vals[kept], self.const)
 
     def same_as(self, other: "Affine") -> bool:
@@ -202,16 +207,23 @@ class Affine:
         low, high = (group_sums(own.rows, pick(*ends), len(self)) + self.const for pick in (np.minimum, np.maximum))
         return low, high
 
+    def _places(self, variables: Array) -> Array:
+        if self.count < SMALL:
+            return np.searchsorted(variables, self.cols)
+        places = np.empty(variables[-1] + 1, dtype=np.intp)
+        places[variables] = np.arange(len(variables))
+        return places[self.cols]
+
     def dense(self, variables: Array) -> Array:
         """The coefficients as an array with a column for each of the sorted `variables`, which cover all in use."""
         require_memory(8.0 * len(self) * len(variables), "this matrix")
-        flat = self.rows * len(variables) + np.searchsorted(variables, self.cols)
+        flat = self.rows * len(variables) + self._places(variables)
         return group_sums(flat, self.vals, len(self) * len(variables)).reshape(len(self), len(variables))
 
     def sparse(self, variables: Array) -> Matrix:
         from scipy.sparse import csr_array
 
-        places = self.rows, np.searchsorted(variables, self.cols)
+        places = self.rows, self._places(variables)
         return csr_array((self.vals, places), shape=(len(self), len(variables)))
 
     def matrix(self, variables: Array) -> Matrix:

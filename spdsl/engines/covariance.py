@@ -64,7 +64,7 @@ class Covariance:
         return (
             (self.factor is None) == (other.factor is None)
             and own.shape == others.shape
-            and peak(own - others) <= 8 * EPS * peak(own)
+            and (np.array_equal(own, others) or peak(own - others) <= 8 * EPS * peak(own))
         )
 
     @property

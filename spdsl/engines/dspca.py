@@ -19,6 +19,7 @@ from spdsl.engines.covariance import Covariance, null_basis, top_eigenpairs
 MOST_COUPLED = 4000  # rows of S - U that are decomposed together
 MOST_WORKING = 1500
 MOST_STEPS = 20_000
+UNIT_SECONDS = 8e-8  # of effort, which counts the working set's entries at each step
 CHECK_EVERY = 10
 MEMORY = 10  # of Anderson acceleration
 
@@ -54,6 +55,14 @@ class Outcome:
     working: Array
     lifted: Array  # X on the working set
     error: float  # how far the bound may be above the relaxation's optimum, relatively
+
+
+def leading_vector(lifted: Array) -> Array:
+    """Of a semidefinite X of trace 1, which more often than not has rank one."""
+    if np.vdot(lifted, lifted) < 1 - 1e-12:
+        return top_eigenpairs(lifted)[1][:, 0]
+    row = lifted[np.argmax(np.diag(lifted))]
+    return row / np.linalg.norm(row)
 
 
 def _spectrum(
@@ -118,7 +127,7 @@ def solve(
     """From a good sparse vector. `settle` is a looser accuracy, and the effort after which that will do."""
     looser, effort = settle or (accuracy, np.inf)
     covariance = problem.covariance
-    vector, level = _rank_one(problem, start)
+    vector, level = _rank_one(problem, start, max(accuracy / 10, 1e-7))
     working = np.flatnonzero(vector)
     if covariance.size <= 30:
         working = np.arange(covariance.size)
@@ -184,7 +193,7 @@ def _grown(
     )
 
 
-def _rank_one(problem: Problem, start: Array) -> tuple[Array, float]:
+def _rank_one(problem: Problem, start: Array, accuracy: float) -> tuple[Array, float]:
     """A stationary X = x x', by soft-thresholded power steps; and its level. Often it is the optimum."""
     x, level = start, problem.penalty
     if problem.orthogonal is not None:
@@ -197,7 +206,7 @@ def _rank_one(problem: Problem, start: Array) -> tuple[Array, float]:
         if not shrunk.any():
             return x, max(level, peak(image) / weight)
         previous, x, level = x, shrunk / np.linalg.norm(shrunk), cut / weight
-        if peak(x - previous) < 1e-7:
+        if peak(x - previous) < accuracy:
             break
     return x, level
 
@@ -232,7 +241,7 @@ class _Admm:
 
     def certificate(self) -> Certificate:
         return Certificate(
-            self.working, self.dual, max(peak(self.dual), self.problem.penalty), top_eigenpairs(self.lifted)[1][:, 0]
+            self.working, self.dual, max(peak(self.dual), self.problem.penalty), leading_vector(self.lifted)
         )
 
     def run(self, tolerance: float, deadline: Deadline, effort: float) -> float:

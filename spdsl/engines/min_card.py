@@ -41,7 +41,9 @@ def least_count(x: Array) -> tuple[float, float]:
     room, rest = 1 - np.cumsum(falling**2) + falling**2, np.cumsum(falling[::-1])[::-1]
     possible = (room * (1 - 1e-15) >= falling * rest) & (rest > 0)
     if not possible.any():
-        return (np.inf, 0.0) if x @ x > 1 else (float(np.count_nonzero(x)), float(falling[falling > 0].min()))
+        return (
+            (np.inf, 0.0) if x @ x > 1 else (float(np.count_nonzero(x)), float(falling[falling > 0].min(initial=1.0)))
+        )
     full = int(possible.argmax())
     return float(full + rest[full] ** 2 / room[full]), float(room[full] / rest[full])
 
@@ -64,6 +66,7 @@ def solve(matrix: Array, target: Array, start: Array, accuracy: float, deadline:
     sparse, scaled = start if least_count(start)[0] < upper and start.any() else nearest, np.zeros(len(nearest))
     knee = least_count(sparse)[1] or float(np.abs(sparse).max())
     threshold = 0.2 * float(sparse @ sparse / np.abs(sparse).sum())
+    pace, last = 1.0, 0.0
     for step in range(1, MOST_STEPS):
         if bound >= (1 - accuracy) * upper or deadline.passed:
             break
@@ -74,14 +77,17 @@ def solve(matrix: Array, target: Array, start: Array, accuracy: float, deadline:
         sizes = np.minimum(np.maximum(sizes - threshold, 0.0), sizes * (knee / (knee + threshold)))
         sparse = np.copysign(sizes, state)
         scaled = state - sparse
-        below = sizes < knee
-        filled = knee * sizes[below].sum() + sizes[~below] @ sizes[~below]
-        knee *= float(np.clip(1 + (1 - filled) / max(knee * sizes[below].sum(), 0.2) / 2, 0.7, 1.4))
         if step % CHECK_EVERY == 0:
             if (found := dual_bound(rows, goal, pull)) > bound:
                 best, bound = pull, found
             if (needed := least_count(x)[0]) < upper:
                 upper, solution = needed, x
+            # The knee that would just fill the ball is approached with ever more care each time it is overshot.
+            wanted = np.log(np.clip(least_count(sparse)[1] / knee, 0.5, 2.0))
+            pace, last = pace / 2 if wanted * last < 0 else min(1.0, 1.3 * pace), wanted
+            knee *= float(np.exp(pace * wanted))
+            if threshold > knee:  # a tight ball is nearly a ridge, which wants a step of the knee's size
+                scaled, threshold = scaled * (knee / 2 / threshold), knee / 2
     multipliers = best @ whiten
     return Outcome(
         dual_bound(matrix, target, multipliers), multipliers, solution, 1 - bound / upper if bound < np.inf else 0.0

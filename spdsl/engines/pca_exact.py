@@ -41,9 +41,8 @@ class ExactSearch:
             with_eigenvalue=problem.penalty > 0 or 2 * problem.budget > covariance.size or covariance.size <= 30
         )[: len(self.names)]
         self.counts = np.arange(1, len(self.limits) + 1)
-        for count, theta, least_penalty in covariance.proven:
-            if problem.penalty >= least_penalty:
-                self._lower_limits(count, theta)
+        known = np.array([fact for fact in covariance.proven if problem.penalty >= fact[2]]).reshape(-1, 3)
+        self._lower_limits(known[:, :1], known[:, 1:2])
         self.effort = 0.0
         self.reached = best.value  # the best value met, which with orthogonality may be of a nearly feasible vector
 
@@ -95,10 +94,10 @@ class ExactSearch:
             self.best = better
             yield Step(point=better.vector(self.problem.covariance.size))
 
-    def _lower_limits(self, count: int, theta: float) -> None:
+    def _lower_limits(self, count: Array | int, theta: Array | float) -> None:
         """Fewer variables have no more variance; more have at most proportionally more, above the floor."""
         more = self.floor + (theta - self.floor) * self.counts / count if np.isfinite(self.floor) else np.inf
-        self.limits = np.minimum(self.limits, np.where(self.counts > count, more, theta))
+        self.limits = np.vstack([self.limits, np.where(self.counts > count, more, theta)]).min(axis=0)
 
     def _counted(self, search: Generator[Step, None, Array | None]) -> Generator[Step, None, Array | None]:
         while True:

@@ -144,7 +144,7 @@ def gpower(covariance: Covariance, penalty: float, norm: str, start: Array) -> A
 
 
 def gaussian_supports(
-    problem: SparseEigen, root: Array, spread: Array, level: float, seed: int, draws: int = 32
+    problem: SparseEigen, root: Array, spread: Array, level: float, seed: int, draws: int
 ) -> list[Array]:
     """El Ghaoui's rounding: draw xi from N(0, spread spread'), and keep i when `(a_i' xi)^2 > level xi' xi`."""
     directions = _unit(np.random.default_rng(seed).standard_normal((draws, spread.shape[1])) @ spread.T)

@@ -133,7 +133,7 @@ def violator(
         return None
     spent, cost = spent / SECONDS_PER_ENTRY, SECONDS_PER_ENTRY * (1 + places / 40)
     matrix, nodes, entries = np.ascontiguousarray(matrix), 1, matrix.size
-    large = spent + entries > INTERPRETED_WORK
+    large = spent + len(matrix) ** 3 > INTERPRETED_WORK
     stack = [_Node(matrix, np.arange(len(matrix)), (), *kernel(_rank_candidates, large)(matrix, theta, places))]
     while stack:
         node = stack[-1]
@@ -141,6 +141,7 @@ def violator(
         at, other, child, kept = kernel(_next_child, large)(
             node.matrix, node.order, node.squares, node.next, node.leaders, theta, floor, left
         )
+        entries += (at - node.next) * len(node.order)
         if at >= node.leaders:
             stack.pop()
             continue
@@ -149,7 +150,7 @@ def violator(
             yield Step(nodes, entries * cost)
             return np.array([*chosen, node.names[other]])
         nodes, entries = nodes + 1, entries + child.size + NODE_WORK
-        large = spent + entries > INTERPRETED_WORK
+        large = large or spent + entries > INTERPRETED_WORK
         order, leaders, squares = kernel(_rank_candidates, large)(child, theta, left - 1)
         if leaders:
             stack.append(_Node(child, node.names[kept], chosen, order, leaders, squares))

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from spdsl.base.arrays import NO_INDEX, Array
+from spdsl.base.arrays import NO_INDEX, Array, largest
 from spdsl.base.clock import NEVER, Deadline
 
 DEPENDENT = 1e-10  # a column with less than this share of its length outside the others' span adds nothing
@@ -95,7 +95,9 @@ def stepwise(problem: Regression, support: Array = NO_INDEX, deadline: Deadline 
         gains, losses = pull**2 / np.maximum(outside, least), beta**2 / pivots
         options = []
         if len(support) < problem.budget and gains.max() > problem.penalty + problem.noise:
-            options.append(np.append(support, gains.argmax()))
+            # One at a time would take a refit for each of a long support's columns.
+            several = min(len(support) // 20 + 1, problem.budget - len(support), int((gains > problem.penalty).sum()))
+            options += [np.append(support, largest(gains, count)) for count in dict.fromkeys((several, 1))]
         if len(support) and losses.min() < problem.penalty:
             options.insert(0, np.delete(support, losses.argmin()))
         if len(support) and not options:
@@ -106,7 +108,7 @@ def stepwise(problem: Regression, support: Array = NO_INDEX, deadline: Deadline 
             out, new = np.unravel_index((swapped - losses[:, None]).argmax(), swapped.shape)
             if swapped[out, new] > losses[out] + problem.noise:
                 options.append(np.append(np.delete(support, out), new))
-        if not options or not (found := problem.fit(options[0])).beats(current):
+        if (found := next((each for each in map(problem.fit, options) if each.beats(current)), None)) is None:
             break
         current = found
     return current

@@ -45,10 +45,10 @@ def _violation(constraint: Constraint, at: Evaluation) -> float:
     if constraint.members is not None:
         return _relative(np.abs(value[..., None] - constraint.members).min(axis=-1), np.maximum(size, np.abs(value)))
     if constraint.relation == ">>":
-        # Balancing first keeps a small block from hiding behind a large one.
+        # Each row is measured against its own diagonal entry, so no row can hide behind a larger one.
         scale = np.sqrt(size.diagonal(0, 1, 2))
-        scale = np.maximum(scale, 1e-2 * np.sqrt(size.max(axis=(1, 2)))[:, None]) + (peak(size) == 0) + 1e-150
-        return max(0.0, -float(np.linalg.eigvalsh(value / scale[:, :, None] / scale[:, None, :]).min()))
+        balanced = np.where(value == 0, 0.0, value / scale[:, :, None] / scale[:, None, :])
+        return max(0.0, -float(np.linalg.eigvalsh(balanced).min())) if peak(balanced) < 1e100 else np.inf
     return _relative(np.abs(value) if constraint.relation == "==" else value, size)
 
 

@@ -16,12 +16,25 @@ from spdsl.passes.form import NormalForm
 from spdsl.passes.quadratic import Quadratic, complete_square
 
 LARGEST_ELLIPSOID = 1500
+LARGE_SYSTEM, LONG_ROW = 5000, 100  # coefficients
 SAFETY = 1e-9
+
+
+def _without_long_rows(form: NormalForm) -> NormalForm:
+    """In a large system, a row with many unknowns of either sign is costly to reason from, and bounds none of them."""
+    if form.equalities.count + form.inequalities.count < LARGE_SYSTEM:
+        return form
+    signed = (form.lower >= 0) | (form.upper <= 0)
+    kept = [
+        rows[np.flatnonzero(rows.without(signed).row_counts() <= LONG_ROW)]
+        for rows in (form.equalities, form.inequalities)
+    ]
+    return replace(form, equalities=kept[0], inequalities=kept[1])
 
 
 def linear_box(form: NormalForm) -> Box:
     """What the linear constraints give, with the atoms that are linear in disguise."""
-    program = convex.start(replace(form, semidefinite=())).build(Affine.constant(0.0))
+    program = convex.start(replace(_without_long_rows(form), semidefinite=())).build(Affine.constant(0.0))
     cones = program.cones
     rows = Affine.stack([program.rows[np.arange(cones.linear)], -program.rows[np.arange(cones.zero)]])
     return tighten(rows, form.lower, form.upper)
@@ -29,7 +42,7 @@ def linear_box(form: NormalForm) -> Box:
 
 def derived_box(form: NormalForm, ceiling: float = np.inf, known: Box | None = None) -> Box:
     """A box around every feasible point whose objective is at most `ceiling`."""
-    rows = implied_rows(convex.start(form).build(Affine.constant(0.0)))
+    rows = implied_rows(convex.start(_without_long_rows(form)).build(Affine.constant(0.0)))
     functions = [row.function for row in form.quadratics]
     if np.isfinite(ceiling):
         functions.append(form.objective.plus(Affine.constant(-ceiling)))

@@ -153,20 +153,35 @@ class NormalForm:
         off = self.links.variable[upper[self.links.indicator] == 0]
         lower, upper = lower.copy(), upper.copy()
         lower[off], upper[off] = np.maximum(lower[off], 0.0), np.minimum(upper[off], 0.0)
-        if len(self._selections):
-            unknown = lower < upper
-            rest, known = (
-                self._selections.without(~unknown),
-                self._selections.without(unknown).at(np.where(unknown, 0, lower)),
-            )
-            alone = (rest.row_counts()[rest.rows] == 1) & ~self.two_valued[rest.cols]
-            values, index = -known[rest.rows[alone]] / rest.vals[alone] + 0.0, rest.cols[alone]
-            allowed = (lower[index] <= values) & (values <= upper[index])
-            lower[index[allowed]] = upper[index[allowed]] = values[allowed]
+        for rows in (self._selections, *(_beside_zero_diagonal(each, lower, upper) for each in self.semidefinite)):
+            if len(rows):
+                self._fix_by(rows, lower, upper)
         return lower, upper
+
+    def _fix_by(self, equations: Affine, lower: Array, upper: Array) -> None:
+        """Fix each unknown that is alone in an equation. If an equation cannot hold, the bounds cross."""
+        unknown = lower < upper
+        fixed = np.where(unknown, 0.0, lower)
+        rest, known, noise = equations.without(~unknown), equations.at(fixed), 1e-12 * equations.term_sizes(fixed)
+        counts = rest.row_counts()
+        alone = (counts[rest.rows] == 1) & ~self.two_valued[rest.cols]
+        values, index = -known[rest.rows[alone]] / rest.vals[alone] + 0.0, rest.cols[alone]
+        allowed = np.clip(values, lower[index], upper[index])
+        lower[index] = upper[index] = allowed
+        if (np.abs(known) > noise)[counts == 0].any() or (
+            np.abs((allowed - values) * rest.vals[alone]) > noise[rest.rows[alone]]
+        ).any():
+            lower[0], upper[0] = 1.0, 0.0
 
     @cached_property
     def _selections(self) -> Affine:
         """The equations in which one unknown follows from two-valued ones."""
         rows = self.equalities
         return rows[np.flatnonzero((rows.without(self.two_valued).row_counts() == 1) & (rows.row_counts() > 1))]
+
+
+def _beside_zero_diagonal(rows: SemidefiniteRows, lower: Array, upper: Array) -> Affine:
+    """The entries that must vanish because a diagonal entry in their row does. A solver only ever gets near that."""
+    places = np.arange(len(rows.entries)).reshape(-1, rows.side, rows.side)
+    least, most = rows.entries[places.diagonal(0, 1, 2)].interval(lower, upper)
+    return rows.entries[places.reshape(-1, rows.side)[(most == 0) & (least <= 0)]]

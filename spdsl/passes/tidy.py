@@ -108,9 +108,11 @@ def _within(form: NormalForm, lower: Array, upper: Array) -> tuple[Array, Array]
 def settle_indicators(form: NormalForm) -> NormalForm:
     """Fix the indicators that bounds decide, and drop those that nothing counts."""
     links = form.links
-    if not len(links):
+    if form.contradictory or not (len(links) or form.semidefinite):
         return form
     lower, upper = _within(form, *form.with_choices(form.lower, form.upper))
+    if (lower > upper).any() or not len(links):
+        return replace(form, lower=lower, upper=upper)
     lower[links.indicator[(lower[links.variable] > 0) | (upper[links.variable] < 0)]] = 1.0
     can_vary = form.mask(links.indicator[(lower[links.variable] != 0) | (upper[links.variable] != 0)])
     upper[form.is_indicator & ~can_vary] = 0.0

@@ -10,13 +10,14 @@ from spdsl.engines import min_card
 from spdsl.engines.regression import stepwise
 from spdsl.relaxations.context import Structures
 from spdsl.relaxations.contract import Engine, Hints, Outcome, Request
+from spdsl.relaxations.least_squares import MOST_DENSIFIED, is_count_under_equations
 from spdsl.relaxations.sparsity import not_zero, side_constraints, sparsity
 
 
 def ball_engine(found: Structures) -> Engine | None:
     """For `minimize card(x)` with `A x == b` in a ball, and nothing else."""
-    form, system = found.form, found.equations
-    if system is None or len(found.balls) != 1 or (ball := found.balls[0]).sphere:
+    form = found.form
+    if not is_count_under_equations(form) or len(found.balls) != 1 or (ball := found.balls[0]).sphere:
         return None
     index, inside = ball.index, form.equalities.within(form.mask(ball.index))
     counts = sparsity(form, index)
@@ -27,12 +28,17 @@ def ball_engine(found: Structures) -> Engine | None:
         or not not_zero(form, index).all()
     ):
         return None
-    matrix, target = form.equalities.dense(index) / ball.scale, -form.equalities.const
+    if counts.penalty == 0 or len(form.equalities) * len(index) > MOST_DENSIFIED:
+        return None
+    target = -form.equalities.const
 
     def to_form(count: float) -> Bound:
         return Bound(form.objective.constant + counts.penalty * count)
 
     def solve(request: Request) -> Outcome:
+        system, matrix = found.equations, form.equalities.dense(index) / ball.scale
+        if system is None:
+            return Outcome("native", failures=["the equations are too badly scaled for the engine"])
         guess = system.point(system.fit(request.deadline).vector(len(system.index)))
         solved = min_card.solve(matrix, target, guess[index] * ball.scale, request.accuracy or 1e-7, request.deadline)
         if solved is None:
@@ -51,6 +57,7 @@ def ball_engine(found: Structures) -> Engine | None:
         return Outcome("native", to_form(solved.bound), {"multipliers": solved.multipliers}, hints, converged)
 
     def recheck(certificate: dict[str, Any]) -> Bound:
+        matrix = form.equalities.dense(index) / ball.scale
         return to_form(min_card.dual_bound(matrix, target, np.array(certificate["multipliers"], float)))
 
-    return Engine(solve, recheck, 0.01 + 3e-7 * matrix.size)
+    return Engine(solve, recheck, 0.01 + 3e-7 * len(target) * len(index))

@@ -13,6 +13,7 @@ from spdsl.base.limits import require_memory
 from spdsl.conic.duality import NO_BOUND, Bound
 from spdsl.conic.program import ConeProgram
 
+USUAL_ACCURACY = 1e-4  # where more does not come cheaply
 BYTES_PER_ENTRY = 500  # a coefficient of the conic form, by the time a solver holds it
 
 
@@ -26,6 +27,13 @@ class Request:
     deadline: Deadline
     accuracy: float | None = None  # None asks for as much as comes cheaply
     seed: int = 0
+    effort: float = np.inf  # in nominal seconds
+
+    def settle(self, cheap: float, unit_seconds: float) -> tuple[float, float] | None:
+        """For an engine: a looser accuracy, and after how many of its units of work that will do."""
+        if np.isfinite(self.effort):
+            return np.inf, self.effort / unit_seconds
+        return (USUAL_ACCURACY, cheap) if self.accuracy is None else None
 
 
 @dataclass(eq=False)

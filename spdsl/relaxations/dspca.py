@@ -14,9 +14,9 @@ from spdsl.conic.duality import Bound
 from spdsl.conic.program import Builder, ConeProgram
 from spdsl.engines import dspca as engine
 from spdsl.engines import pca_points
-from spdsl.engines.covariance import null_basis, top_eigenpairs
+from spdsl.engines.covariance import null_basis
 from spdsl.relaxations.context import Context
-from spdsl.relaxations.contract import Decline, Engine, Hints, Outcome, Relaxation, Request
+from spdsl.relaxations.contract import USUAL_ACCURACY, Decline, Engine, Hints, Outcome, Relaxation, Request
 from spdsl.relaxations.sphere import Sphere
 
 CHEAP_EFFORT = 2e6  # within this the engine goes on to full accuracy unasked
@@ -118,7 +118,7 @@ def _engine(sphere: Sphere) -> Engine | None:
             start,
             request.accuracy or 1e-8,
             request.deadline,
-            (1e-4, CHEAP_EFFORT) if request.accuracy is None else None,
+            request.settle(CHEAP_EFFORT, engine.UNIT_SECONDS),
         )
         hints = _hints(sphere, found.working, found.lifted, request)
         return Outcome(
@@ -126,7 +126,7 @@ def _engine(sphere: Sphere) -> Engine | None:
             to_form(found.bound, found.certificate),
             asdict(found.certificate),
             hints,
-            found.error <= 1.01 * (request.accuracy or 1e-4),
+            found.error <= 1.01 * (request.accuracy or USUAL_ACCURACY),
         )
 
     def recheck(saved: dict[str, Any]) -> Bound:
@@ -146,7 +146,7 @@ def _engine(sphere: Sphere) -> Engine | None:
 def _hints(sphere: Sphere, index: Array, lifted: Array, request: Request) -> Hints:
     """Supports from X's diagonal and its leading eigenvector, improved by swaps."""
     problem = sphere.problem
-    leading, weights = top_eigenpairs(lifted)[1][:, 0], np.maximum(np.diag(lifted), 0.0)
+    leading, weights = engine.leading_vector(lifted), np.maximum(np.diag(lifted), 0.0)
     count = (
         min(problem.budget, max(1, int((weights > 1e-4 * weights.max()).sum()))) if problem.penalty else problem.budget
     )
@@ -159,6 +159,9 @@ def _hints(sphere: Sphere, index: Array, lifted: Array, request: Request) -> Hin
 def rounded(sphere: Sphere, supports: list[Array], relaxed: Array, request: Request) -> Hints:
     best = sphere.component(request.deadline)
     fresh = [support for support in supports if not np.array_equal(np.sort(support), best.support)]
-    found = pca_points.best_of(sphere.problem, fresh, request.deadline)
+    found = pca_points.best_of(
+        sphere.problem, fresh, request.deadline, polished=int(len(best.support) <= pca_points.LONG_SUPPORT) * 2
+    )
+    found = pca_points.swaps(sphere.problem, found, request.deadline) if found.beats(best) else found
     sphere.best = best = found if found.beats(best) else best
     return Hints(sphere.candidates(relaxed)[:2], sphere.candidates(best.vector(len(relaxed))))

@@ -16,10 +16,11 @@ from spdsl.conic.program import Builder, ConeProgram
 from spdsl.engines import eigen as engine
 from spdsl.engines import pca_points
 from spdsl.relaxations.context import Context
-from spdsl.relaxations.contract import Decline, Engine, Hints, Outcome, Relaxation, Request
+from spdsl.relaxations.contract import USUAL_ACCURACY, Decline, Engine, Hints, Outcome, Relaxation, Request
 from spdsl.relaxations.dspca import rounded, spectraplex
 from spdsl.relaxations.sphere import Sphere
 
+DRAWS = 32
 CHEAP_EFFORT = 3e6
 
 
@@ -92,15 +93,18 @@ class _Psi:
             start,
             request.accuracy or 1e-7,
             request.deadline,
-            (1e-4, CHEAP_EFFORT) if request.accuracy is None else None,
+            request.settle(CHEAP_EFFORT, 6e-8),
         )
-        hints = self.hints(found.certificate.lifted, found.certificate.level, request)
+        attained = self.sphere.component(request.deadline).value >= (found.bound + shift) * (
+            1 - (request.accuracy or 1e-7)
+        )
+        hints = self.hints(found.certificate.lifted, found.certificate.level, request, attained)
         return Outcome(
             "native",
             self._to_form(found.bound, shift),
             asdict(found.certificate),
             hints,
-            found.error <= 1.01 * (request.accuracy or 1e-4),
+            found.error <= 1.01 * (request.accuracy or USUAL_ACCURACY),
         )
 
     def recheck(self, saved: dict[str, Any]) -> Bound:
@@ -108,14 +112,15 @@ class _Psi:
         certificate = engine.Certificate(np.array(saved["lifted"], float), float(saved["level"])) if len(kept) else None
         return self._to_form(certificate.bound(problem) if certificate else 0.0, shift)
 
-    def hints(self, lifted: Array, level: float, request: Request) -> Hints:
+    def hints(self, lifted: Array, level: float, request: Request, attained: bool = False) -> Hints:
         sphere, (_, kept, shift) = self.sphere, self._reduced()
         if len(lifted) == 0:
             return rounded(sphere, [], np.zeros(len(sphere.index)), request)
         root, (values, vectors) = self.given.covariance.root[0], np.linalg.eigh(lifted)
         spread = vectors * np.sqrt(np.maximum(values, 0.0))
-        supports = pca_points.gaussian_supports(self.given, root, spread[:, -1:], level, request.seed, draws=1)
-        supports += pca_points.gaussian_supports(self.given, root, spread, level, request.seed)
+        supports = []
+        for part, draws in () if attained else ((spread[:, -1:], 1), (spread, DRAWS)):
+            supports += pca_points.gaussian_supports(self.given, root, part, level, request.seed, draws)
         scores = vectors[:, -1] @ root
         hints = rounded(sphere, supports, scores / (np.linalg.norm(scores) or 1.0), request)
         if sphere.exact and self.given.orthogonal is None and self.given.penalty > 0 and shift >= 0:

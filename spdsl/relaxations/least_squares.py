@@ -85,20 +85,22 @@ def match_least_squares(form: NormalForm) -> LeastSquares | None:
     )
 
 
+def is_count_under_equations(form: NormalForm) -> bool:
+    function = form.objective
+    return bool(function.is_linear and form.is_indicator[function.linear.cols].all() and form.equalities.const.any())
+
+
 def match_equations(form: NormalForm) -> LeastSquares | None:
     """The sparsest solution of linear equations, bounded by least squares with a small penalty.
 
     A solution's value there is its count times the penalty, so no count can be below the optimum over the penalty.
     """
+    if not is_count_under_equations(form):
+        return None
     function, linked = form.objective, form.mask(form.links.variable[form.links.variable < form.own])
     rows = form.equalities[np.flatnonzero(form.equalities.within(linked))]
     index = rows.variables
-    if (
-        not function.is_linear
-        or not form.is_indicator[function.linear.cols].all()
-        or not rows.const.any()
-        or len(rows) * len(index) > MOST_DENSIFIED
-    ):
+    if not rows.const.any() or len(rows) * len(index) > MOST_DENSIFIED:
         return None
     index = index[not_zero(form, index)]
     counts = sparsity(form, index)

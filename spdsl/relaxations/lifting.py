@@ -21,7 +21,13 @@ DRAWS = 8
 
 
 def lifted_unknowns(form: NormalForm) -> Array:
-    return np.unique(np.concatenate([NO_INDEX, form.objective.index, *(row.function.index for row in form.quadratics)]))
+    index = np.unique(
+        np.concatenate([NO_INDEX, form.objective.index, *(row.function.index for row in form.quadratics)])
+    )
+    if form.convex_apart_from_choices:
+        return index
+    # A compound entry under card joins them, so that holding it at zero tells on X too.
+    return np.union1d(index, form.links.variable[form.links.entries.within(form.mask(index))])
 
 
 class Lifting:

@@ -118,7 +118,7 @@ class BranchAndBound:
             return self._close(bound)
         if leaf:  # non-convex even now: the gap that is left is reported as it is
             for start in starts[:2]:
-                self.refit(state == HIGH, start)
+                self.refit(state == HIGH, start, again=True)
             self.refit(state == HIGH)
             return self._close(bound)
         if not (state == OPEN).any():

@@ -23,11 +23,20 @@ def settle(tracker: Tracker, point: Array, box: Box, units: Array) -> float:
     expected = form.objective.at(point)
     slack = 1e-7 * max(abs(expected), 1e-3 * tracker.usual_size)
     for version in _versions(form, point, box, units):
-        if judged := tracker.judge(version):
+        if not _has_run_off(form, version, units) and (judged := tracker.judge(version)):
             if judged.value <= expected + slack and judged.assessment.violation <= CLEAN:
                 return tracker.keep(judged)
             found.append(judged)
     return tracker.keep(min(found, key=lambda each: _merit(each, slack), default=None))
+
+
+def _has_run_off(form: NormalForm, point: Array, units: Array) -> bool:
+    """Whether a quadratic constraint seems to hold only because the point is huge, and its terms with it."""
+    for row in form.quadratics if peak(point / units) > 30 else ():
+        value, usual = row.function.at(point), np.abs(row.function.curvature) @ units[row.function.index] ** 2
+        if not row.convex and (abs(value) if row.equality else value) > 1e-4 * (usual + abs(row.function.constant)):
+            return True
+    return False
 
 
 def _merit(found: Incumbent, slack: float) -> float:

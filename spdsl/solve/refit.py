@@ -63,10 +63,11 @@ class Refitter:
         lower[choices] = upper[choices] = np.where(high, upper[choices], lower[choices])
         return form.with_choices(lower, upper)
 
-    def __call__(self, high: Array, start: Array | None = None) -> Refit:
+    def __call__(self, high: Array, start: Array | None = None, again: bool = False) -> Refit:
+        """`again` asks a local method to try a new start on a choice that it has already met."""
         key = np.packbits(high).tobytes()
         retry = start is not None and not self.form.convex_apart_from_choices and not self.form.ranks
-        if key not in self._done or (retry and (self._done[key].point is None or not len(high))):
+        if key not in self._done or (retry and (self._done[key].point is None or not len(high) or again)):
             self._done[key] = self._refit(self.box(high), start)
         self.effort += 2e-5
         return self._done[key]

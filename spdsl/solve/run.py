@@ -91,12 +91,14 @@ class Run:
         options, tracker = self.options, self.tracker
         # When the relaxation is only a means, an engine need be no more accurate than the gap.
         enough = max(1e-8, options.gap / 2) if options.relax is None and relaxation.engine else None
-        request = Request(deadline, options.accuracy or (enough and min(enough, 1e-3)), options.seed)
+        request = Request(deadline, options.accuracy or (enough and min(enough, 1e-3)), options.seed, options.effort)
         outcome = (
             relaxation.engine.solve(request) if relaxation.engine and options.solver in (None, choice.NATIVE) else None
         )
         if outcome is None or (
-            not outcome.converged and options.solver is None and relaxation.conic_seconds < min(5.0, deadline.remaining)
+            not outcome.converged
+            and options.solver is None
+            and relaxation.conic_seconds < min(5.0, deadline.remaining, options.effort)
         ):
             conic = self._through_cones(relaxation, request)
             outcome = conic if outcome is None or conic.bound.value > outcome.bound.value else outcome

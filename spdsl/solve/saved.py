@@ -161,7 +161,7 @@ def _check_bound(problem: Problem, saved: dict[str, Any], tracker: Tracker, repo
     proven = Bound(np.inf) if form.contradictory else proven
 
     def beyond(claimed: float, known: float) -> bool:
-        value = form.report.from_model(claimed)
+        value, known = form.report.from_model(claimed), max(known, 0.0) if form.report.root else known
         return value - known > AGREEMENT * max(abs(value), 1e-3 * abs(form.objective.constant), 1e-6)
 
     if saved["relaxation_bound"] is not None and saved["certificate"]:

@@ -161,7 +161,7 @@ def _close_the_gap(run: Run, hints: tuple[np.ndarray, ...]) -> None:
         run.solver = choice.NATIVE if options.conic_solver is None else None
     if form.objective.is_linear or form.objective.matrix is None:
         tracker.raise_bound(Bound(least_objective(form, (form.lower, form.upper))))
-    run.drain(structured.first_points(run) if options.heuristics else iter(()))
+    run.drain(structured.first_points(run) if options.heuristics and not (warm and tracker.best) else iter(()))
     if options.conic_solver:  # a solver that was asked for by name has its say first
         with suppress(ModelError):
             run.drain(

@@ -62,6 +62,8 @@ class Tracker:
         return found.value
 
     def offer(self, point: Array) -> float:
+        if self.best and np.array_equal(point, self.best.point):
+            return self.best.value
         return self.keep(self.judge(point))
 
     def raise_bound(self, bound: Bound) -> None:

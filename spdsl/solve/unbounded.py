@@ -20,6 +20,7 @@ TOLERANCE = 1e-9
 
 def confirm(tracker: Tracker, base: Array, direction: Array, units: Array) -> bool:
     """The original model has the last word: far along the ray it must accept the points, and find them ever better."""
+    direction = _sharpened(tracker.form, direction, units)
     direction = direction * max(1.0, peak(base / units)) / (peak(direction / units) or 1.0)
     found = [tracker.judge(base + distance * direction) for distance in (0.0, 1e3, 1e6, 1e9)]
     values = [each.value for each in found if each]
@@ -32,6 +33,22 @@ def confirm(tracker: Tracker, base: Array, direction: Array, units: Array) -> bo
         limit = "a limit on the unknowns, such as ||x||_2 <= 1" if not tracker.form.objective.convex else "a constraint"
         tracker.notes.append(f"the objective improves without end; the model may lack {limit}")
     return tracker.unbounded
+
+
+def _sharpened(form: NormalForm, direction: Array, units: Array) -> Array:
+    """The direction with what nearly vanishes along it made to vanish to rounding; zero if that cannot be done.
+
+    Rows that are only nearly parallel, or a square with a tiny weight, bound the model however far away.
+    """
+    inequalities, moving = _homogeneous(form.inequalities), direction != 0
+    flat = inequalities[np.flatnonzero(inequalities.at(direction) > -1e-6 * inequalities.term_sizes(direction))]
+    squares = [each.squares[0] for each in (form.objective, *(row.function for row in form.quadratics)) if each.squares]
+    rows, index = Affine.stack([form.equalities, flat, *squares]).without(~moving), np.flatnonzero(moving)
+    if len(rows) == 0 or len(index) > 4 * MOST_UNKNOWNS:
+        return direction
+    basis, sharp = null_basis((rows.dense(index) * units[index]).T), np.zeros(len(direction))
+    sharp[index] = basis @ ((direction / units)[index] @ basis) * units[index]
+    return sharp if peak(sharp / units) > 0.5 * peak(direction / units) else 0 * sharp
 
 
 def descents(form: NormalForm, box: Box, units: Array, deadline: Deadline) -> Iterator[Array]:
