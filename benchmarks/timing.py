@@ -26,7 +26,7 @@ def _child(work, pipe):
         best, spent = min(best, perf_counter() - began), spent + perf_counter() - began
         grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - start
         pipe.send((best, value, max(grown, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) / 1024))
-        if spent > REPEAT_SECONDS * (1 if repeat else 3):
+        if spent > REPEAT_SECONDS * (2 if repeat else 8):
             return
 
 

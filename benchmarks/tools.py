@@ -20,21 +20,18 @@ print(cp.Problem(cp.Maximize(cp.trace(S @ X)), [cp.trace(X) == 1, cp.sum(cp.abs(
 """
 
 
-def _summary(samples, loadings):
-    """Each component's nonzeros, and the adjusted share of variance."""
-    matrix = np.cov(samples.T)
-    return np.count_nonzero(loadings, axis=1).tolist(), np.trace(
-        np.linalg.pinv(loadings) @ loadings @ matrix
-    ) / np.trace(matrix)
+def _race(case, samples, counts, peer, theirs):
+    def variance(own, other):
+        matrix = np.cov(samples.T)
+        shares = [np.trace(np.linalg.pinv(each) @ each @ matrix) / np.trace(matrix) for each in (own, other)]
+        verdict = "{:.2%} against {:.2%} of variance".format(*shares)
+        return verdict if shares[0] >= shares[1] - 1e-6 else f"**{verdict}**"
 
-
-def _variance(ours, theirs):
-    verdict = f"{100 * ours[1]:.2f}% against {100 * theirs[1]:.2f}% of variance"
-    return verdict if ours[1] >= theirs[1] - 1e-6 else f"**{verdict}**"
+    return race(case, lambda: SparsePCA(3, counts).fit(samples).components_, {peer: theirs}, 120, variance)
 
 
 def components():
-    """scikit-learn's penalty is set to give about 60% zeros, and we are then asked for its numbers of nonzeros."""
+    """scikit-learn's penalty gives about 60% zeros, with the quicker of its methods. We get its numbers of nonzeros."""
     from sklearn.decomposition import SparsePCA as Theirs
 
     group = Group("Three sparse components, beside scikit-learn", "20x")
@@ -45,11 +42,10 @@ def components():
         samples = SNV().fit_transform(table(name))
 
         def theirs(samples=samples, alpha=alpha):
-            return _summary(samples, Theirs(3, alpha=alpha, method="cd", random_state=0).fit(samples).components_)
+            return Theirs(3, alpha=alpha, method="cd", random_state=0).fit(samples).components_
 
-        counts = theirs()[0]
-        ours = lambda samples=samples, counts=counts: _summary(samples, SparsePCA(3, counts).fit(samples).components_)  # noqa: E731
-        group.rows.append(race(f"{case}, SNV, nonzeros {counts}", ours, {"scikit-learn": theirs}, 120, _variance))
+        counts = np.count_nonzero(theirs(), axis=1).tolist()
+        group.rows.append(_race(f"{case}, SNV, nonzeros {counts}", samples, counts, "scikit-learn", theirs))
     return group
 
 
@@ -66,15 +62,10 @@ def abess():
         def theirs(samples=samples, count=count):
             sizes = np.zeros((samples.shape[1], 3), dtype=int)
             sizes[count - 1] = 1
-            return _summary(
-                samples,
-                Theirs(support_size=sizes)
-                .fit(Sigma=np.cov(samples.T) + 1e-12 * np.eye(samples.shape[1]), number=3)
-                .coef_.T,
-            )
+            matrix = np.cov(samples.T) + 1e-12 * np.eye(len(sizes))  # abess refuses an eigenvalue of -1e-17
+            return Theirs(support_size=sizes).fit(Sigma=matrix, number=3).coef_.T
 
-        ours = lambda samples=samples, count=count: _summary(samples, SparsePCA(3, count).fit(samples).components_)  # noqa: E731
-        group.rows.append(race(f"{case}, SNV, {count} nonzeros", ours, {"abess": theirs}, 120, _variance))
+        group.rows.append(_race(f"{case}, SNV, {count} nonzeros", samples, count, "abess", theirs))
     return group
 
 

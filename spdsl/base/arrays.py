@@ -22,6 +22,14 @@ def triangular_factor(matrix: Array) -> Array:
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
+def is_definite(matrix: Array) -> bool:
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
 def runs(starts: Array, counts: Array) -> Array:
     """The ranges `start .. start + count - 1`, end to end."""
     ends = np.cumsum(counts)

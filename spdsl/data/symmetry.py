@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spdsl.base.arrays import EPS, Array, peak
+from spdsl.base.arrays import EPS, Array, is_definite, peak
 from spdsl.base.errors import DataError
 
 COARSEST_ROUNDING = 0.005  # of the largest entry: a correlation to two decimals
@@ -24,16 +24,14 @@ def symmetrised(matrix: Array, name: str) -> Array:
 def require_semidefinite(matrix: Array, name: str) -> None:
     size, top = len(matrix), peak(matrix)
     noise = 100 * size * EPS * top
-    try:
-        np.linalg.cholesky(matrix + np.diag(np.full(size, noise or 1.0)))
-    except np.linalg.LinAlgError:
+    if not is_definite(matrix + np.diag(np.full(size, noise or 1.0))):
         least = np.linalg.eigvalsh(matrix)[0]
         # Independent errors of up to h an entry move an eigenvalue by about 1.15 h sqrt(n).
         if least < -noise - 2 * np.sqrt(size) * min(_rounding(matrix), COARSEST_ROUNDING * top):
             raise DataError(
                 f"{name} is not positive semidefinite: its smallest eigenvalue is {least:.6g}",
                 hint="if it need not be, declare it `symmetric`",
-            ) from None
+            )
 
 
 def _rounding(matrix: Array) -> float:

@@ -4,6 +4,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -108,6 +109,8 @@ class Table:
             if np.isfinite(self.values.data).all():
                 return self.values
             raise DataError(f"{self.name} holds NaN or infinity")
+        if self._all_finite:
+            return self.values
         bad = np.isinf(self.values) if partial else ~np.isfinite(self.values)
         for at, cells in self.words.items():
             bad[:, at] |= np.isnan(self.values[:, at]) & ~np.isin(np.char.lower(cells), list(MISSING))
@@ -121,6 +124,10 @@ class Table:
         if at in self.words and (word := str(self.words[at][row])).lower() not in MISSING:
             raise DataError(f'{cell} is "{word[:40]}", not a number', hint="correct the cell, or leave its column out")
         raise DataError(f"{cell} is missing", hint="fill it in; in a model, a `partial` parameter may have gaps")
+
+    @cached_property
+    def _all_finite(self) -> bool:
+        return bool(np.isfinite(self.values).all())
 
     def _row_name(self, row: int) -> str:
         return f"{self.name}, row {row + 1 if self.lines is None else self.lines[row]}"

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from spdsl.base.arrays import EPS, Array, peak
+from spdsl.base.arrays import EPS, Array, is_definite, peak
 from spdsl.base.clock import NEVER, Deadline
 from spdsl.base.limits import require_memory
 
@@ -123,11 +123,9 @@ class Covariance:
         """At most the smallest eigenvalue, and at most 0."""
         if self._known_semidefinite:
             return -self.rounding
-        try:
-            np.linalg.cholesky(self.matrix + np.diag(np.full(self.size, self.rounding)))
-        except np.linalg.LinAlgError:
-            return min(0.0, float(np.linalg.eigvalsh(self.matrix)[0])) - self.rounding
-        return -2 * self.rounding
+        if is_definite(self.matrix + np.diag(np.full(self.size, self.rounding))):
+            return -2 * self.rounding
+        return min(0.0, float(np.linalg.eigvalsh(self.matrix)[0])) - self.rounding
 
     @cached_property
     def root(self) -> tuple[Array, float]:

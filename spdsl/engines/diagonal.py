@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spdsl.base.arrays import Array
+from spdsl.base.arrays import Array, is_definite
 
 MOST_OPTIMISED = 300  # rows; beyond this, one weight serves for all
 
@@ -37,7 +37,4 @@ def _centre(gram: Array, weights: Array, gain: float) -> Array:
 
 
 def _inside(gram: Array, weights: Array) -> bool:
-    try:
-        return bool((weights > 0).all() and np.linalg.cholesky(np.diag(1 / weights) - gram).size)
-    except np.linalg.LinAlgError:
-        return False
+    return bool((weights > 0).all()) and is_definite(np.diag(1 / weights) - gram)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spdsl.base.arrays import Array, largest, peak
+from spdsl.base.arrays import Array, is_definite, largest, peak
 from spdsl.base.clock import NEVER, Deadline
 from spdsl.base.threads import one_thread
 from spdsl.engines.covariance import Covariance, null_basis, top_eigenpairs
@@ -66,9 +66,12 @@ def leading_vector(lifted: Array) -> Array:
 
 
 def _spectrum(
-    problem: Problem, certificate: Certificate, count: int, deadline: Deadline = NEVER
+    problem: Problem, certificate: Certificate, count: int, deadline: Deadline = NEVER, hoped: float | None = None
 ) -> tuple[float, Array, Array, Array]:
-    """The certificate's bound; and the rows of S - U that are coupled, with their top eigenvalues and vectors."""
+    """The certificate's bound; and the rows of S - U that are coupled, with their top eigenvalues and vectors.
+
+    If all the eigenvalues are below `hoped`, which one Cholesky factorisation shows, that stands in for them.
+    """
     covariance, working = problem.covariance, certificate.working
     level = certificate.top_level(problem)
     if len(working) == 0 or (
@@ -88,7 +91,10 @@ def _spectrum(
     remainder = entries - _filled(entries, certificate, level)
     if problem.orthogonal is not None:
         remainder = _projected(remainder, problem.orthogonal[index])
-    values, vectors = top_eigenpairs(remainder, min(count, len(index)))
+    if hoped is not None and is_definite(hoped * np.eye(len(index)) - remainder):
+        values, vectors = np.array([hoped]), np.zeros((len(index), 1))
+    else:
+        values, vectors = top_eigenpairs(remainder, min(count, len(index)))
     top = max(float(values[0]), covariance.diagonal[~coupled].max(initial=-np.inf) - level)
     slack = covariance.rounding * (1 + inside * level / (peak(entries) or 1.0) / covariance.size)
     return top + slack + problem.budget * (level - problem.penalty), index, values, vectors
@@ -145,7 +151,8 @@ def solve(
         with one_thread(len(admm.working) > 30):
             effort -= admm.run(tolerance, deadline, effort)
         certificate = admm.certificate()
-        found, index, values, vectors = _spectrum(problem, certificate, 4, deadline)
+        hoped = admm.upper - problem.budget * (certificate.level - problem.penalty) + min(0.1 * accuracy, 1e-8)
+        found, index, values, vectors = _spectrum(problem, certificate, 4, deadline, hoped)
         if found < bound:
             best, bound = certificate, found
         scale = max(abs(admm.lower), 1e-2)

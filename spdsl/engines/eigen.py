@@ -147,7 +147,7 @@ def solve(
     if problem.budget is not None and problem.budget < len(scores):
         level = max(level, float(scores[max(0, int(problem.budget) - 1) : int(problem.budget) + 1].mean()))
     bound, lower, best = np.inf, -np.inf, Certificate(np.eye(side) / side, level)
-    for state in _states(problem, np.outer(unit, unit) + 0.01 * np.eye(side) / np.sqrt(side), level, accuracy):
+    for state in _states(problem, unit, level, accuracy):
         lower = max(lower, state.value)
         if (found := state.bound()) < bound:
             bound, best = found, Certificate(state.lifted, state.level)
@@ -157,10 +157,12 @@ def solve(
     return Outcome(bound, best, (bound - lower) / max(lower, 1e-3))
 
 
-def _states(problem: Problem, factor: Array, level: float, accuracy: float) -> Iterator[_State]:
+def _states(problem: Problem, unit: Array, level: float, accuracy: float) -> Iterator[_State]:
     """The iterates, as the share of the identity in X falls."""
-    side, mix = len(factor), FIRST_MIX
+    side, mix, projector = len(unit), FIRST_MIX, np.outer(unit, unit)
     identity = np.eye(side) / side
+    # The start itself is often optimal, and then one evaluation proves it.
+    yield _State(problem, (1 - accuracy / 10) * projector + accuracy / 10 * identity, level, search=True)
 
     def evaluate(flat: Array) -> tuple[float, Array, _State]:
         nonlocal level
@@ -170,7 +172,7 @@ def _states(problem: Problem, factor: Array, level: float, accuracy: float) -> I
         level, image = state.level, (state.gradient() @ square).ravel()
         return state.value, 2 * (1 - mix) / trace * (image - flat * (flat @ image) / trace), state
 
-    flat = factor.ravel()
+    flat = (projector + 0.01 * np.sqrt(identity)).ravel()
     while mix > 1e-3 * accuracy:
         steps = 0
         for reached, state in ascend(evaluate, flat / np.linalg.norm(flat), steps=400):

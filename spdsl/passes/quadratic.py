@@ -245,11 +245,12 @@ def _pair_matrix(pairs: list[tuple[Affine, Affine, Array]], index: Array) -> Mat
             left, right = right, left
         else:
             plain = left.as_variables()
-        product = right.matrix(index) * (weights[:, None] / 2)
+        product = right.matrix(index) if (weights == 1).all() else right.matrix(index) * weights[:, None]
         if plain is None or not np.array_equal(plain, index):
             product = left.matrix(index).T @ product
         total = product if total is None else total + product
     if total is None:
         return None
     total = total + total.T
+    total *= 0.5
     return total if isinstance(total, np.ndarray) else total.tocsr()

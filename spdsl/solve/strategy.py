@@ -156,7 +156,7 @@ def _close_the_gap(run: Run, hints: tuple[np.ndarray, ...]) -> None:
         raise ModelError("no native engine applies to this model", hint="leave out --solver, and spdsl will choose")
     warm = bool(hints) and options.heuristics and structured.is_exact(run)
     for hint in hints if options.heuristics else ():
-        run.drain(structured.round(run, hint) if warm else run.heuristics.round(hint), RECOVERY_EFFORT)
+        run.drain(structured.round(run, hint, warm) if warm else run.heuristics.round(hint), RECOVERY_EFFORT)
     if structured.applies(run):
         run.solver = choice.NATIVE if options.conic_solver is None else None
     if form.objective.is_linear or form.objective.matrix is None:

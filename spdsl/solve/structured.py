@@ -81,8 +81,11 @@ def first_points(run: Run, afresh: bool = False) -> Search:
         yield from _offer(run, structure, best.vector(len(structure.index)))
 
 
-def round(run: Run, relaxed: Array) -> Search:
-    """Round a relaxed point, or a neighbouring model's, and improve it with the engine's own moves."""
+def round(run: Run, relaxed: Array, warm: bool = False) -> Search:
+    """Round a relaxed point, or a neighbouring model's, and improve it with the engine's own moves.
+
+    A `warm` start gets only power steps, since the search follows.
+    """
     structure = _main(run)
     assert structure is not None
     values, budget = relaxed[structure.index], structure.problem.budget
@@ -97,7 +100,9 @@ def round(run: Run, relaxed: Array) -> Search:
         yield from _offer(run, structure, structure.best.vector(len(values)))
     elif not structure.hollow:
         start = pca_points.truncated_power(structure.problem, values[None] * structure.scale)[0]
-        component = pca_points.best_of(structure.problem, [support, np.flatnonzero(start)], run.deadline, polished=1)
+        component = pca_points.best_of(
+            structure.problem, [support, np.flatnonzero(start)], run.deadline, polished=int(not warm)
+        )
         if component.beats(structure.best or pca_points.NOTHING):
             structure.best = component
         yield from _offer(run, structure, structure.component(run.deadline).vector(len(values)))
