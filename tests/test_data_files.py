@@ -96,6 +96,7 @@ def test_other_layouts(tmp_path, text, values, columns):
         ("a\tb\n1,234\t2\n3\t4\n", "decimals or thousands"),
         ("id,a,b\nx,1,2\ny,3,4\nTotal,4,6\n", "sums up"),
         ("a,b\n", "no numbers"),
+        ("y,a,b\n7,1,2\n8,3,4\n9,1,1\nTotal,5,7\n", "sums up"),
         ("id,1940,1680\na,0.4,0.5\nb,0.5,0.4\nc,0.4,0.6\n", "could be a header"),
         ("a,b,c\n1100,1102,1104\n0.4,0.5,0.3\n0.5,0.4,0.3\n0.4,0.6,0.2\n", "second header"),
         ("Pb,Cd\n<0.1,0.2\n<0.1,1\n0.3,0\n", '"<0.1"'),
@@ -143,6 +144,12 @@ def test_columns_rows_and_missing_cells(tmp_path):
         'param A[m, n] partial from "t.csv" except "NOTE" where "kind" == "cat"\nvar x\nminimize abs(x) + sum(known(A))'
     )
     assert spdsl.load(tmp_path / "m.spd").solve().objective == approx(10)
+
+
+def test_columns_of_words_are_left_out_with_a_note(tmp_path, example):
+    (path := tmp_path / "t.csv").write_text("b,name,a,remark\n1,a,3,fine\n2,b,1,fine\n")
+    result = example("sparse_pca", Sigma=path, k=1).solve()
+    assert (result.objective, result.support, len(result.notes)) == (3, {"x": ["a"]}, 2)
 
 
 def test_binary_formats(tmp_path, example):

@@ -326,7 +326,7 @@ def trade_off(covariance: Covariance, points: int = 24) -> tuple[Array, Array]:
         variances = np.array(
             [pca_points.find_component(SparseEigen(covariance, count), quick=True).value for count in counts]
         )
-    penalties = top * np.linspace(0, 1, 200) ** 2
+    penalties = top * np.geomspace(1e-4, 1, 200)
     return np.column_stack(
         [penalties, counts[np.argmax(variances - penalties[:, None] * counts, axis=1)]]
     ), np.column_stack([counts, variances])

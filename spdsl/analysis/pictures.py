@@ -60,7 +60,13 @@ def scores(values: Array) -> Any:
     values = values[:: max(1, len(values) // MOST_POINTS)]
     pairs = list(combinations(range(min(3, values.shape[1])), 2))
     figure, panels = new_figure(1, max(1, len(pairs)), size=(0.8 + 3.6 * max(1, len(pairs)), 3.6))
-    style = {"s": 14, "alpha": 0.8} if len(values) < 500 else {"s": 2, "alpha": 0.3}
+    style = (
+        {"s": 14, "alpha": 0.8}
+        if len(values) < 500
+        else {"s": 6, "alpha": 0.5}
+        if len(values) < 3000
+        else {"s": 2, "alpha": 0.3}
+    )
     for axes, (first, second) in zip(panels, pairs, strict=False):
         axes.scatter(values[:, first], values[:, second], color=MAIN, linewidths=0, **style)
         axes.set(xlabel=f"PC{first + 1}", ylabel=f"PC{second + 1}")
@@ -86,7 +92,12 @@ def score_images(images: Array) -> Any:
 def sparsity_by_penalty(path: Array, size: int) -> Any:
     figure, (axes,) = new_figure()
     axes.step(path[:, 0], 100 * (1 - path[:, 1] / size), where="post", color=MAIN)
-    axes.set(xlabel="penalty for each nonzero", ylabel="sparsity of PC1 (% of loadings that are zero)", ylim=(-2, 102))
+    axes.set(
+        xscale="log" if path[0, 0] > 0 else "linear",
+        xlabel="penalty for each nonzero",
+        ylabel="sparsity of PC1 (% of loadings that are zero)",
+        ylim=(-2, 102),
+    )
     return figure
 
 
@@ -108,7 +119,7 @@ def variance_by_sparsity(path: Array, size: int, chosen: tuple[int, float]) -> A
         ylabel="variance, as % of the dense PC1's",
         ylim=(0, 104),
     )
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="lower left")
     return figure
 
 

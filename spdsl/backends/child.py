@@ -35,7 +35,11 @@ def guarded(solve: Callable[[ConeProgram, Settings], Raw], program: ConeProgram,
 def in_child(backend: Backend, program: ConeProgram, settings: Settings, deadline: Deadline) -> Raw:
     # The solver's own limit is earlier, so that it can hand back how far it got.
     job = pickle.dumps(
-        (backend.solve, program, replace(settings, seconds=max(0.01, 0.8 * settings.seconds - START_SECONDS)))
+        (
+            backend.solve,
+            program,
+            replace(settings, suffices=None, seconds=max(0.01, 0.8 * settings.seconds - START_SECONDS)),
+        )
     )
     pipe, command = subprocess.PIPE, [sys.executable, "-P", "-c", ENTRY, *sys.path]
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as child:

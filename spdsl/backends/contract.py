@@ -18,6 +18,8 @@ class Settings:
     tolerance: float
     seconds: float
     careful: bool = False  # a second try: prefer safe options to quick ones
+    # For a solver that can pause: whether a point and a dual are good enough already.
+    suffices: Callable[[Array, Array], bool] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,8 @@
 """Solve a conic form: reduce it, scale it, call a backend, check the answer, and try again if it is poor."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -65,7 +67,8 @@ def solve(
             settings = Settings(
                 accuracy * backend.tolerance * (0.03 if attempt else 1), deadline.remaining, attempt > 0
             )
-            raw = _call(backend, scaling.apply(small), settings, deadline)
+            check = partial(_suffices, program=program, reduced=reduced, scaling=scaling, accuracy=accuracy)
+            raw = _call(backend, scaling.apply(small), settings, deadline, check)
             earlier = best.bound, best.error
             _absorb(best, raw, program, reduced, scaling, accuracy)
             if (best.bound, best.error) != earlier or best.ray is not None:
@@ -90,7 +93,9 @@ def solve(
     return best
 
 
-def _call(backend: Backend, program: ConeProgram, settings: Settings, deadline: Deadline) -> Raw:
+def _call(
+    backend: Backend, program: ConeProgram, settings: Settings, deadline: Deadline, check: Callable[[Raw], bool]
+) -> Raw:
     """One solve; the answer is in the given program's own rows."""
     standard = standardise(program)
     given = standard.program
@@ -102,8 +107,14 @@ def _call(backend: Backend, program: ConeProgram, settings: Settings, deadline: 
     elif backend.prefers_few_unknowns and not settings.careful and (turned := dualise(given)):
         raw = _from_dual(turned, child.run(backend, turned.program, settings, deadline))
     else:
+        settings = replace(settings, suffices=lambda point, dual: check(Raw("solved", point, standard.dual(dual))))
         raw = child.run(backend, given, settings, deadline)
     return replace(raw, dual=None if raw.dual is None else standard.dual(raw.dual))
+
+
+def _suffices(raw: Raw, program: ConeProgram, reduced: Reduced, scaling: Scaling, accuracy: float) -> bool:
+    _absorb(trial := Solution(), raw, program, reduced, scaling, accuracy)
+    return trial.settled(accuracy)
 
 
 def _from_dual(turned: Dualised, raw: Raw) -> Raw:

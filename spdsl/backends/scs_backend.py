@@ -2,16 +2,19 @@
 
 import contextlib
 import io
+from typing import Any
 
 import numpy as np
 
 from spdsl.backends.contract import Backend, Claim, Raw, Settings, factorisation_work
+from spdsl.base.clock import Deadline
 from spdsl.conic.cones import packed_positions
 from spdsl.conic.program import ConeProgram
 
 # By SCS's status numbers. Its inaccurate statuses can be far from any optimum, so they claim nothing.
 CLAIMS: dict[int, Claim] = {1: "solved", -1: "unbounded", -2: "infeasible", -4: "failed"}
-INTERRUPTED = -5
+SOLVED, INTERRUPTED = 1, -5
+STAGED_FROM = 10_000  # coefficients; from here it pays to stop at looser tolerances first, and look
 
 
 def solve(program: ConeProgram, settings: Settings) -> Raw:
@@ -29,21 +32,34 @@ def solve(program: ConeProgram, settings: Settings) -> Raw:
         "q": cones.second_order.tolist(),
         "s": cones.semidefinite.tolist(),
     }
-    with contextlib.redirect_stdout(io.StringIO()):  # SCS prints its errors even when silenced
-        found = scs.solve(
-            data,
-            listed,
-            verbose=False,
-            eps_abs=settings.tolerance,
-            eps_rel=settings.tolerance,
-            eps_infeas=1e-10,
-            time_limit_secs=min(settings.seconds, 1e9),
-            max_iters=20_000,
-        )
-    if found["info"]["status_val"] == INTERRUPTED:
-        raise KeyboardInterrupt
-    dual = np.empty(cones.rows)
-    dual[order] = found["y"]
+    deadline, dual = Deadline.after(settings.seconds), np.empty(cones.rows)
+    start: dict[str, Any] = {}
+    staged = settings.suffices is not None and program.rows.count > STAGED_FROM
+    for tolerance in settings.tolerance * np.array([100, 30, 10, 3, 1] if staged else [1]):
+        options = {
+            "eps_abs": tolerance,
+            "eps_rel": tolerance,
+            "eps_infeas": 1e-10,
+            "max_iters": 20_000,
+            "verbose": False,
+        }
+        with contextlib.redirect_stdout(io.StringIO()):  # SCS prints its errors even when silenced
+            solver = scs.SCS(
+                data,
+                listed,
+                time_limit_secs=min(max(deadline.remaining, 1e-3), 1e9),
+                **options,
+                **start.pop("options", {}),
+            )
+            found = solver.solve(warm_start=bool(start), **start)
+        if found["info"]["status_val"] == INTERRUPTED:
+            raise KeyboardInterrupt
+        dual[order] = found["y"]
+        if found["info"]["status_val"] != SOLVED or (
+            staged and settings.suffices and settings.suffices(found["x"], dual)
+        ):
+            break
+        start = {"x": found["x"], "y": found["y"], "s": found["s"], "options": {"scale": found["info"]["scale"]}}
     return Raw(CLAIMS.get(found["info"]["status_val"], "stopped"), found["x"], dual, found["info"]["status"])
 
 

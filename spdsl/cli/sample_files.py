@@ -9,8 +9,9 @@ from cyclopts import Parameter
 
 from spdsl.analysis.fits import Fit
 from spdsl.base.arrays import Array, dense
-from spdsl.base.errors import DataError
+from spdsl.base.errors import DataError, printable
 from spdsl.base.files import check_output, replacing
+from spdsl.cli.arguments import warn
 from spdsl.data.read import read_table, split_member
 from spdsl.data.samples import Cube, Samples, open_data
 from spdsl.data.table import Table
@@ -45,7 +46,11 @@ def without(data: Table | Samples, excluded: Sequence[str]) -> tuple[Samples, tu
     kept = table.kept(exclude=names)
     left_out = tuple(sorted(set(range(table.values.shape[1])) - set(kept)))
     if isinstance(data, Table):
-        return Samples.of_table(data.pick(kept) if left_out else data), left_out
+        table, notes = (data.pick(kept) if left_out else data).without_text()
+        for note in notes:
+            warn(f"note: {printable(note)}")
+        worded = [at for at in kept if notes and data.columns and data.columns[at] not in (table.columns or ())]
+        return Samples.of_table(table), tuple(sorted([*left_out, *worded]))
     return data.pick(kept), left_out
 
 

@@ -60,10 +60,12 @@ def least(program: ConeProgram, function: Lagrangian, box: tuple[Array, Array]) 
     with np.errstate(over="ignore"):
         terms = residual * ends - ROUNDING * function.residual_sizes * np.abs(ends)
     for index, limit in program.traces:
-        matrix = residual[index] * (1 + np.eye(len(index))) / 2
-        by_trace = limit * (min(0.0, np.linalg.eigvalsh(matrix)[0]) - ROUNDING * function.residual_sizes[index].max())
-        own = index[np.triu_indices(len(index))]
-        if by_trace > terms[own].sum():
+        own = index if index.ndim == 1 else index[np.triu_indices(len(index))]
+        values = (
+            residual[index] if index.ndim == 1 else np.linalg.eigvalsh(residual[index] * (1 + np.eye(len(index))) / 2)
+        )
+        by_trace = limit * (values.min(initial=0.0) - ROUNDING * function.residual_sizes[own].max(initial=0.0))
+        if len(own) and by_trace > terms[own].sum():
             terms[own] = by_trace / len(own)
     return function.constant + float(terms.sum()) - ROUNDING * function.constant_size
 

@@ -37,7 +37,7 @@ class ConeProgram:
     lower: Array
     upper: Array
     box: tuple[Array, Array]
-    traces: tuple[tuple[Array, float], ...] = ()  # a semidefinite matrix of unknowns, and a limit on its trace
+    traces: tuple[tuple[Array, float], ...] = ()  # a semidefinite matrix, or a nonnegative vector, and its total
     products: tuple[Array, Array, Array] = (NO_INDEX, NO_INDEX, NO_INDEX)  # z[k] stands for z[i] * z[j]
     names: dict[str, Array] = field(default_factory=dict)
     blocks: tuple[Block, ...] = ()

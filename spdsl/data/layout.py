@@ -202,14 +202,14 @@ def _stands_apart(row: Array, body: Array) -> bool:
 
 
 def _refuse_totals(table: Table) -> None:
-    labels = table.rows or ()
-    summaries = [at for at in range(max(2, len(labels) - 8), len(labels)) if SUMMARY.fullmatch(labels[at].lower())]
-    for at in summaries:
-        body = table.values[: summaries[0]]
+    count, texts = len(table.values), [*filter(None, [table.rows]), *table.words.values()]
+    summaries = {
+        at: text[at] for at in range(max(2, count - 8), count) for text in texts if SUMMARY.fullmatch(text[at].lower())
+    }
+    for at, word in summaries.items():
+        body = table.values[: min(summaries)]
         if any(
-            np.isclose(table.values[at], known, rtol=1e-2).mean() > 0.5
+            np.isclose(table.values[at], known, rtol=1e-2).mean() >= 0.5
             for known in (body.sum(axis=0), body.mean(axis=0))
         ):
-            raise DataError(
-                f'the row "{labels[at]}" of {table.name} sums up the others', hint="delete the summary rows"
-            )
+            raise DataError(f'the row "{word}" of {table.name} sums up the others', hint="delete the summary rows")

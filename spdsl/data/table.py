@@ -1,6 +1,7 @@
 """A labelled table, and picking its columns and rows."""
 
 import operator
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -82,6 +83,25 @@ class Table:
             words={new: self.words[old] for new, old in enumerate(columns) if old in self.words},
             places=np.asarray(columns) + 1 if self.places is None else self.places[columns],
         )
+
+    def without_text(self) -> tuple["Table", list[str]]:
+        """The table without its columns of words, such as remarks; and a note if there were any.
+
+        One in which no word repeats gives the row labels, if there are none.
+        """
+        worded = [
+            at
+            for at, cells in self.words.items()
+            if np.isnan(self.values[:, at]).all()
+            and not any(re.match(r"[-+<>(]? ?[.,]?[0-9#]", cell) for cell in cells)
+        ]
+        if not worded or self.columns is None or len(worded) == len(self.columns):
+            return self, []
+        names = next(
+            (tuple(self.words[at].tolist()) for at in worded if len(set(self.words[at])) == len(self.values)), None
+        )
+        table = replace(self.pick([at for at in range(len(self.columns)) if at not in worded]), rows=self.rows or names)
+        return table, [f'column "{self.columns[at]}" of {self.name} holds text, and is left out' for at in worded]
 
     def where(self, name: str, relation: str, value: float | str) -> "Table":
         cells = self.column(name)

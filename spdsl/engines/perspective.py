@@ -7,7 +7,7 @@ residual r bounds the problem by
 """
 
 import heapq
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
@@ -120,21 +120,22 @@ class _Working:
             sweep(
                 self.gram, self.correlations - self.gram @ self.x, self.x, self.ridge, slopes, SWEEPS, 1e-2 * tolerance
             )
+            previous, value, stay = value, self._value(self.x, slopes), self.x
+            if previous - value < 1e-2 * tolerance:
+                return
             # Correlated columns stall coordinate descent; Newton's step on the pattern finishes the job.
             used, straight, hessian = self._pattern(level)
             self.effort += 1e-4 + 1e-8 * self.gram.size + 1e-10 * len(used) ** 3
             goal = np.linalg.solve(hessian, self.correlations[used] - straight * np.sign(self.x[used]) * slopes[used])
             crossing = self.optional[used] & (goal * self.x[used] < 0) & (level > 0)
             reach = self.x[used][crossing] / (self.x[used] - goal)[crossing]
-            previous, value, stay = value, self._value(self.x, slopes), self.x
             for share in (1.0, *([reach.min()] if len(reach) else []), 0.1):
                 moved = stay.copy()
                 moved[used] += share * (goal - stay[used])
                 moved[used[crossing][reach <= share]] = 0.0
                 if (found := self._value(moved, slopes)) < value:
                     self.x, value = moved, found
-            if previous - value < 1e-2 * tolerance:
-                return
+                    break
 
     def _value(self, x: Array, slopes: Array) -> float:
         straight = np.abs(x) * self.ridge < slopes
@@ -202,6 +203,7 @@ def search(problem: Regression, best: Fit, allowance: Allowance, deadline: Deadl
     tickets, closed = count(), np.inf
     heap = [(0.0, next(tickets), _Node(np.arange(problem.size), NO_INDEX, best.support, best.coefficients, 0.0))]
     pool, pool_names = problem, np.arange(problem.size)
+    tried: set[bytes] = set()
     while heap:
         inherited, ticket, node = heapq.heappop(heap)
         cutoff = best.value - max(allowance(best.value), 200 * problem.noise)
@@ -227,7 +229,10 @@ def search(problem: Regression, best: Fit, allowance: Allowance, deadline: Deadl
                     outcome.indicators,
                     min(problem.budget, int((outcome.indicators > 0.5).sum()) if problem.penalty else problem.budget),
                 )
-                found = problem.fit(names[likely])
+                if (key := names[likely].tobytes()) not in tried:
+                    tried.add(key)
+                    found = pool.fit(np.searchsorted(pool_names, names[likely]))
+                    found = replace(found, support=pool_names[found.support])
                 closed = min(closed, _split(heap, tickets, node, outcome, chosen, places, bound, cutoff))
                 if ticket == 0 and heap:  # what the root rules out stays out, so a smaller matrix serves
                     pool_names = np.unique(np.concatenate([child.names for _, _, child in heap]))
@@ -244,7 +249,7 @@ def _on_columns(problem: Regression, names: Array, kept: Array, copy: bool = Fal
     index = np.searchsorted(names, kept)
     if len(index) == len(names) and not copy:
         return problem
-    matrix = np.asfortranarray(problem.matrix.T[index].T)
+    matrix = problem.matrix.T[index].T  # columns stay contiguous, for the nodes that pick from them
     return Regression(
         matrix, problem.target, problem.ridge[index], problem.penalty, problem.budget, problem.lengths[index]
     )

@@ -65,6 +65,9 @@ class Parameters:
         table = None
         if name in self.inputs.data or default is None:
             table = self._table(param)
+            if not (isinstance(origin, tree.File) and origin.columns):
+                table, notes = table.without_text()
+                self.notes += notes
             if (
                 not param.declared.dimensions
                 and table.values.shape != (1, 1)

@@ -40,13 +40,14 @@ def dspca(context: Context) -> Relaxation | Decline:
             else Hints()
         )
 
-    dropped = (
-        sphere.dropped
-        if np.isinf(sphere.l1_limit)
-        else [what for what in sphere.dropped if not what.startswith("linear inequalities")]
-    )
     relaxation = Relaxation(
-        maths, lambda: _program(sphere), 4.0 * side**2, [side], dropped, read=read, engine=_engine(sphere)
+        maths,
+        lambda: _program(sphere),
+        4.0 * side**2,
+        [side],
+        sphere.dropped_beside_l1,
+        read=read,
+        engine=_engine(sphere),
     )
     return relaxation
 
@@ -83,6 +84,7 @@ def _program(sphere: Sphere) -> ConeProgram:
     if problem.penalty or min(problem.budget, sphere.l1_limit) < side:
         sizes = Affine.of(out.variables(len(i), box=(0.0, 0.5)))
         out.nonneg(Affine.stack([sizes - off_diagonal, sizes + off_diagonal]), "T_ij >= |X_ij|")
+        out.traces.append((sizes.cols, max(0, problem.budget - 1) / 2))
         norm = trace + sizes.sum() * 2.0
         objective = objective - norm * problem.penalty
         if problem.budget < side:

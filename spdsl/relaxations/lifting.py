@@ -138,6 +138,7 @@ class Lifting:
         links = form.links.only(form.mask(ball.index)[form.links.variable])
         rows, flags = np.searchsorted(ball.index, links.variable), Affine.of(links.indicator)
         budget = sparsity(form, ball.index).budget
+        out.traces.append((sizes.cols, max(0, budget - 1) / 2))
         if linear_only:
             out.nonneg(flags - diagonal[rows], "X_ii <= u_i")
             return

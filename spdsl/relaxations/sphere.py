@@ -30,6 +30,7 @@ class Sphere:
     counts: Sparsity
     l1_limit: float  # on ||y||_1^2
     dropped: list[str]
+    dropped_beside_l1: list[str]
     best: Component | None = None
 
     @property
@@ -106,8 +107,13 @@ def match_sphere(form: NormalForm, balls: list[Ball]) -> Sphere | Decline:
         counts.penalty / unit,
         _orthonormal(rows[np.flatnonzero(homogeneous)].without(~form.mask(index)).dense(index) / scale),
     )
-    dropped = side_constraints(form, counts, homogeneous, ball)
-    return Sphere(form, index, scale, not ball.sphere, problem, unit, counts, _l1_limit(form, index, scale), dropped)
+    dropped = others = side_constraints(form, counts, homogeneous, ball)
+    limit, limiting = _l1_limit(form, index, scale)
+    if limiting.any():
+        summed = form.mask(form.inequalities[np.flatnonzero(limiting)].cols)
+        rest = replace(form, epigraphs=tuple(each for each in form.epigraphs if not summed[each.output].all()))
+        others = side_constraints(rest, replace(counts, rows=counts.rows | limiting), homogeneous, ball)
+    return Sphere(form, index, scale, not ball.sphere, problem, unit, counts, limit, dropped, others)
 
 
 def _covariance(form: NormalForm, index: Array, scale: Array) -> tuple[Covariance, float]:
@@ -147,8 +153,8 @@ def _orthonormal(rows: Array) -> Array | None:
     return right[values > 1e-8].T * np.reshape(rows.any(axis=0), (-1, 1))
 
 
-def _l1_limit(form: NormalForm, index: Array, scale: Array) -> float:
-    """A limit on `||y||_1^2`, from an inequality on a sum of absolute values."""
+def _l1_limit(form: NormalForm, index: Array, scale: Array) -> tuple[float, Array]:
+    """A limit on `||y||_1^2`, from an inequality on a sum of absolute values; and the rows that give one."""
     owner, weight = np.full(form.size, -1), np.zeros(form.size)
     for each in form.epigraphs:
         rows = each.argument.merged()
@@ -159,12 +165,12 @@ def _l1_limit(form: NormalForm, index: Array, scale: Array) -> float:
             and not rows.const.any()
         ):
             owner[each.output], weight[each.output] = rows.cols, np.abs(rows.vals)
-    rows, limit = form.inequalities, np.inf
+    rows, limit, limiting = form.inequalities, np.inf, np.zeros(len(form.inequalities), dtype=bool)
     for at in np.flatnonzero(rows.within(owner >= 0) & (rows.row_counts() >= max(1, len(index)))).tolist():
         row = rows[[at]]
         least = (np.bincount(owner[row.cols], row.vals * weight[row.cols], form.size)[index] / scale).min(
             initial=np.inf
         )
         if least > 0:
-            limit = min(limit, max(0.0, -row.const[0] / least) ** 2)
-    return float(limit)
+            limit, limiting[at] = min(limit, max(0.0, -row.const[0] / least) ** 2), True
+    return float(limit), limiting

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 
 import numpy as np
 
@@ -44,6 +45,8 @@ def compare(
 
 def _row(shared: tuple[Problem, Options], name: str) -> tuple[str, Answer | Declined]:
     problem, options = shared
+    for module in ("scipy.linalg", "scipy.sparse"):  # or the first row's time would be mostly their loading
+        import_module(module)
     structures = Structures(problem.form)
     try:
         found = table.relax(name, Context(structures))
