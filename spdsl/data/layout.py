@@ -202,7 +202,7 @@ def _stands_apart(row: Array, body: Array) -> bool:
 
 
 def _refuse_totals(table: Table) -> None:
-    count, texts = len(table.values), [*filter(None, [table.rows]), *table.words.values()]
+    count, texts = len(table.values), [*table.words.values(), *([np.array(table.rows)] if table.rows else [])]
     summaries = {
         at: text[at] for at in range(max(2, count - 8), count) for text in texts if SUMMARY.fullmatch(text[at].lower())
     }

@@ -148,7 +148,7 @@ def solve(
     admm = _Admm(problem, working, lifted, dual, step=max(level, 1e-3) * max(1.0, np.abs(x).sum() ** 2))
     best, bound, tolerance = Certificate(working[:0], np.zeros((0, 0)), 0.0, np.zeros(0)), np.inf, max(accuracy, 3e-3)
     while True:
-        with one_thread(len(admm.working) > 30):
+        with one_thread(len(admm.working) > 30), deadline.absorbing_interrupt():
             effort -= admm.run(tolerance, deadline, effort)
         certificate = admm.certificate()
         hoped = admm.upper - problem.budget * (certificate.level - problem.penalty) + min(0.1 * accuracy, 1e-8)

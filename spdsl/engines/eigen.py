@@ -147,13 +147,14 @@ def solve(
     if problem.budget is not None and problem.budget < len(scores):
         level = max(level, float(scores[max(0, int(problem.budget) - 1) : int(problem.budget) + 1].mean()))
     bound, lower, best = np.inf, -np.inf, Certificate(np.eye(side) / side, level)
-    for state in _states(problem, unit, level, accuracy):
-        lower = max(lower, state.value)
-        if (found := state.bound()) < bound:
-            bound, best = found, Certificate(state.lifted, state.level)
-        effort -= problem.root.size + side**2 + 2000
-        if bound - lower <= (accuracy if effort > 0 else looser) * max(lower, 1e-3) or deadline.passed:
-            break
+    with deadline.absorbing_interrupt():
+        for state in _states(problem, unit, level, accuracy):
+            lower = max(lower, state.value)
+            if (found := state.bound()) < bound:
+                bound, best = found, Certificate(state.lifted, state.level)
+            effort -= problem.root.size + side**2 + 2000
+            if bound - lower <= (accuracy if effort > 0 else looser) * max(lower, 1e-3) or deadline.passed:
+                break
     return Outcome(bound, best, (bound - lower) / max(lower, 1e-3))
 
 

@@ -85,20 +85,22 @@ class Run:
         return Context(self.structures, context.ceiling, tightening.proven_box(form, self._proof or None, best.point))
 
     def solve_relaxation(
-        self, relaxation: Relaxation, context: Context, deadline: Deadline, within: str = "sdp"
+        self, relaxation: Relaxation, context: Context, deadline: Deadline, within: str = "sdp", effort: float = np.inf
     ) -> Outcome:
         """Solve it, take its bound, and offer its candidates. Its other hints are left for the caller to round."""
         options, tracker = self.options, self.tracker
         # When the relaxation is only a means, an engine need be no more accurate than the gap.
         enough = max(1e-8, options.gap / 2) if options.relax is None and relaxation.engine else None
-        request = Request(deadline, options.accuracy or (enough and min(enough, 1e-3)), options.seed, options.effort)
+        request = Request(
+            deadline, options.accuracy or (enough and min(enough, 1e-3)), options.seed, min(effort, options.effort)
+        )
         outcome = (
             relaxation.engine.solve(request) if relaxation.engine and options.solver in (None, choice.NATIVE) else None
         )
         if outcome is None or (
             not outcome.converged
             and options.solver is None
-            and relaxation.conic_seconds < min(5.0, deadline.remaining, options.effort)
+            and relaxation.conic_seconds < min(5.0, deadline.remaining, request.effort)
         ):
             conic = self._through_cones(relaxation, request)
             outcome = conic if outcome is None or conic.bound.value > outcome.bound.value else outcome
@@ -112,6 +114,8 @@ class Run:
                 outcome,
                 {"within": within, "ceiling": context.ceiling, "box": self._proof if context.proven else None},
             )
+        if deadline.interrupted:
+            raise KeyboardInterrupt
         return outcome
 
     def _through_cones(self, relaxation: Relaxation, request: Request) -> Outcome:
