@@ -1,18 +1,23 @@
 """The structured searches on problems too large for the random models, and how a solve stops."""
 
 import itertools
+import os
 
 import numpy as np
 import pytest
 from pytest import approx
+from random_models import least_norm
 
 import spdsl
 from spdsl.base.clock import NEVER
-from spdsl.engines import perspective, subset_search
+from spdsl.engines import best_first, dspca, subset_search
+from spdsl.engines.constrained import ConstrainedBounder
 from spdsl.engines.covariance import Covariance, SparseEigen
 from spdsl.engines.pca_exact import ExactSearch
 from spdsl.engines.pca_points import fit
+from spdsl.engines.perspective import RidgeBounder
 from spdsl.engines.regression import Regression
+from spdsl.relaxations.definite import match_definite
 
 
 def supports(size, budget):
@@ -62,7 +67,9 @@ def test_the_least_squares_searches_alone(seed, no_swaps):
         target @ target, *(residual(tall[:, one]) + penalty * len(one) for each in supports(11, budget) for one in each)
     )
     arguments = problem, problem.fit(np.zeros(0, int)), lambda value: 1e-7 * value, NEVER
-    for search in [subset_search.SubsetSearch(*arguments).prove()] + [perspective.search(*arguments)] * (ridge > 0):
+    for search in [subset_search.SubsetSearch(*arguments).prove()] + [
+        best_first.search(RidgeBounder(problem, NEVER), *arguments[1:3])
+    ] * int(ridge > 0):
         steps = list(search)
         found = min(
             [
@@ -72,6 +79,39 @@ def test_the_least_squares_searches_alone(seed, no_swaps):
         )
         assert max(step.bound for step in steps if step.bound is not None) <= optimum * (1 + 1e-7)
         assert (found, steps[-1].bound) == approx((optimum, optimum), rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SPDSL_TEST_MODELS", "40"))))
+def test_the_search_under_linear_rows_alone(seed, monkeypatch):
+    monkeypatch.setattr(ConstrainedBounder, "improve", lambda self, found: found)
+    random, size = np.random.default_rng(seed), 8
+    factor = random.normal(size=(size + 2, size)) + random.choice([0, 3]) * random.normal(size=(size + 2, 1))
+    factor *= 10 ** random.uniform(-1, 1, size) if seed % 4 == 0 else 1
+    target, means = random.choice([0, 1]) * random.normal(size=size + 2), random.random(size)
+    low, high = random.choice([0, -0.3, -50]), random.choice([0.45, 50])
+    budget, penalty, least = int(random.integers(2, 6)), random.choice([0, 0, 0.3]), random.uniform(0.3, 0.8)
+
+    def on(support):
+        basis, triangle = np.linalg.qr(factor[:, support])
+        inverse = np.linalg.inv(triangle)
+        centre, each = inverse @ (target @ basis), np.eye(len(support))
+        walls = np.vstack([each, -each, -means[support]])
+        room = np.concatenate([np.full(len(support), high), np.full(len(support), -low), [-least]]) - walls @ centre
+        y = least_norm(inverse.sum(axis=0)[None], np.array([1 - centre.sum()]), walls @ inverse, room)
+        misfit = np.inf if y is None else np.sum((factor[:, support] @ (centre + inverse @ y) - target) ** 2)
+        return misfit + penalty * len(support)
+
+    optimum = min(on(one) for each in supports(size, budget) for one in each)
+    text = f"""param F[m, n]\nparam b[m]\nparam mu[n]\nvar x[n]\nminimize ||F * x - b||_2^2 + {penalty} * card(x)
+        subject to sum(x) == 1\nmu' * x >= {least}\n{low} <= x <= {high}\ncard(x) <= {budget}"""
+    model = spdsl.parse(text, {"F": factor, "b": target, "mu": means})
+    result, structure = model.solve(), match_definite(model.problem.form)
+    assert (result.status, result.objective) == (
+        ("optimal", approx(optimum, rel=1e-4)) if optimum < np.inf else ("infeasible", None)
+    )
+    steps = list(structure.searches(lambda value: 1e-8, NEVER)[0][0])
+    bounds = [model.problem.form.report.to_model(structure.to_form(step.bound)) for step in steps]
+    assert max(bounds) <= optimum * (1 + 1e-7) and (optimum == np.inf or bounds[-1] == approx(optimum, rel=1e-4))
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -118,6 +158,19 @@ def test_ctrl_c_keeps_the_best_so_far(noise):
 
     result = noise[0].solve(progress=interrupt)
     assert result.status == "feasible" and result.bound > result.objective and "interrupted" in result.notes[-1]
+
+
+def test_ctrl_c_inside_an_engine_keeps_its_bound(noise, monkeypatch):
+    calls, measure = itertools.count(), dspca._Admm._measure
+
+    def interrupting(self, dual):
+        if next(calls) == 8:
+            raise KeyboardInterrupt
+        measure(self, dual)
+
+    monkeypatch.setattr(dspca._Admm, "_measure", interrupting)
+    result = noise[0].solve("dspca")
+    assert result.interrupted and result.objective < result.bound <= noise[1] * (1 + 1e-9)
 
 
 def test_a_loose_gap_ends_the_search_early(noise):

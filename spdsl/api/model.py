@@ -22,7 +22,7 @@ from spdsl.relaxations import table
 from spdsl.relaxations.context import Context, Structures
 from spdsl.relaxations.contract import Relaxation
 from spdsl.report import explain
-from spdsl.solve import compare, saved, strategy, sweep
+from spdsl.solve import compare, relaxed, saved, strategy, sweep
 from spdsl.solve.answer import Answer
 from spdsl.solve.options import Options, Progress
 from spdsl.solve.problem import Problem, Template
@@ -181,7 +181,7 @@ class Relaxed:
         """As `solve` would have it, with any bounds that follow from a quickly found point."""
         problem = self.model.problem
         with np.errstate(all="ignore"):
-            relaxation, context, _ = strategy.prepare(
+            relaxation, context, _ = relaxed.prepare(
                 Run(problem.model, problem.form, Options(time_limit=np.inf), self._structures),
                 self._asked,
                 only_lower=True,

@@ -1,4 +1,4 @@
-"""The perspective relaxation of sparse ridge regression, and the search that uses it at every node.
+"""The perspective relaxation of sparse ridge regression.
 
 With `ridge x^2 / u + penalty u` for each column, eliminating u in [0, 1] leaves a reverse Huber penalty. Any
 residual r bounds the problem by
@@ -6,40 +6,33 @@ residual r bounds the problem by
     2 b'r - r'r - the sum of the `budget` largest positive values of (a_i'r)^2 / ridge_i - penalty.
 """
 
-import heapq
 from dataclasses import dataclass, replace
-from itertools import count
 
 import numpy as np
 
 from spdsl.base.arrays import NO_INDEX, Array, largest
 from spdsl.base.clock import NEVER, Deadline
+from spdsl.engines.best_first import Node, Relaxed, taken
 from spdsl.engines.jit import kernel
 from spdsl.engines.regression import Fit, Regression, stepwise
-from spdsl.engines.steps import Allowance, Search, Step
 
 INTERPRETED_ENTRIES = 3000
 SWEEPS = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
-    bound: float
+class Outcome(Relaxed):
+    """Its one multiplier is the level: the penalty, plus the budget's own multiplier."""
+
     residual: Array
-    coefficients: Array
-    indicators: Array
-    worth: Array  # what each column takes off the bound
-    level: float  # the penalty, plus the budget's multiplier
     error: float
-    effort: float
 
 
 def dual_bound(problem: Regression, residual: Array, chosen: Array = NO_INDEX) -> tuple[float, Array]:
     """The bound from a residual, with the `chosen` columns paid for; and each column's worth."""
     worth = np.square(residual @ problem.matrix) / problem.ridge - problem.penalty
-    optional = np.maximum(np.delete(worth, chosen), 0.0)
-    taken = worth[chosen].sum() + optional[largest(optional, problem.budget - len(chosen))].sum()
-    return float(residual @ (2 * problem.target - residual) - taken - 100 * problem.noise - 1e-13 * abs(taken)), worth
+    most = taken(worth, chosen, problem.budget)
+    return float(residual @ (2 * problem.target - residual) - most - 100 * problem.noise - 1e-13 * abs(most)), worth
 
 
 def _sweeps(gram: Array, pull: Array, x: Array, ridge: Array, slopes: Array, sweeps: int, tolerance: float) -> None:
@@ -186,105 +179,34 @@ def solve(
                 break
             tolerance = min(tolerance / 30, accuracy * value * 1e-2)
         index = np.union1d(np.union1d(np.flatnonzero(x), chosen), joining)
-    return Outcome(bound, residual, x, indicators, worth, level, float(error), effort)
+    return Outcome(bound, x, indicators, worth, np.array([level]), effort, residual, float(error))
 
 
-@dataclass(frozen=True, eq=False)
-class _Node:
-    names: Array  # the columns that are not ruled out
-    chosen: Array
-    support: Array  # with `coefficients`, the parent's solution
-    coefficients: Array
-    level: float
+class RidgeBounder:
+    """The relaxation at the nodes of a search."""
 
+    def __init__(self, problem: Regression, deadline: Deadline) -> None:
+        self.problem, self.deadline = problem, deadline
+        self.size, self.budget, self.penalty, self.noise = problem.size, problem.budget, problem.penalty, problem.noise
+        self.pool, self.pool_names = problem, np.arange(problem.size)
 
-def search(problem: Regression, best: Fit, allowance: Allowance, deadline: Deadline) -> Search:
-    """Best first. A column is ruled out, or in, as soon as the dual bound shows that the other way cannot win."""
-    tickets, closed = count(), np.inf
-    heap = [(0.0, next(tickets), _Node(np.arange(problem.size), NO_INDEX, best.support, best.coefficients, 0.0))]
-    pool, pool_names = problem, np.arange(problem.size)
-    tried: set[bytes] = set()
-    while heap:
-        inherited, ticket, node = heapq.heappop(heap)
-        cutoff = best.value - max(allowance(best.value), 200 * problem.noise)
-        if inherited >= cutoff:
-            closed = min(closed, inherited)
-            break
-        names, start = node.names, np.zeros(problem.size)
+    def relax(self, node: Node, accuracy: float, enough: float) -> Relaxed:
+        start, chosen = np.zeros(self.size), np.searchsorted(node.names, node.chosen)
         start[node.support] = node.coefficients
-        places = problem.budget - len(node.chosen)
-        if places == 0 or len(names) == len(node.chosen):
-            found, effort = problem.fit(node.chosen), 1e-4
-            closed = min(closed, found.value)
-        else:
-            part = _on_columns(pool, pool_names, names)
-            chosen = np.searchsorted(names, node.chosen)
-            accuracy = min(1e-4, 0.3 * allowance(best.value) / best.value) or 1e-9
-            outcome = solve(part, start[names], accuracy, deadline, chosen, node.level, cutoff)
-            bound, effort, found = max(outcome.bound, inherited), outcome.effort, best
-            if bound >= cutoff:
-                closed = min(closed, bound)
-            else:
-                likely = largest(
-                    outcome.indicators,
-                    min(problem.budget, int((outcome.indicators > 0.5).sum()) if problem.penalty else problem.budget),
-                )
-                if (key := names[likely].tobytes()) not in tried:
-                    tried.add(key)
-                    found = pool.fit(np.searchsorted(pool_names, names[likely]))
-                    found = replace(found, support=pool_names[found.support])
-                closed = min(closed, _split(heap, tickets, node, outcome, chosen, places, bound, cutoff))
-                if ticket == 0 and heap:  # what the root rules out stays out, so a smaller matrix serves
-                    pool_names = np.unique(np.concatenate([child.names for _, _, child in heap]))
-                    pool = _on_columns(problem, names, pool_names, copy=True)
-        improved = found.beats(best)
-        if improved:
-            best = stepwise(problem, found.support, deadline)
-        bound = min(closed, best.value, heap[0][0] if heap else np.inf)
-        yield Step(1, effort, bound, best.vector(problem.size) if improved else None)
-    yield Step(bound=min(closed, best.value))
+        part = self.pool if len(node.names) == len(self.pool_names) else self._on_columns(node.names)
+        return solve(part, start[node.names], accuracy, self.deadline, chosen, node.multipliers.sum(), enough)
 
+    def fit(self, support: Array) -> tuple[Fit, float]:
+        found = self.pool.fit(np.searchsorted(self.pool_names, support))
+        return replace(found, support=self.pool_names[found.support]), found.value
 
-def _on_columns(problem: Regression, names: Array, kept: Array, copy: bool = False) -> Regression:
-    index = np.searchsorted(names, kept)
-    if len(index) == len(names) and not copy:
-        return problem
-    matrix = problem.matrix.T[index].T  # columns stay contiguous, for the nodes that pick from them
-    return Regression(
-        matrix, problem.target, problem.ridge[index], problem.penalty, problem.budget, problem.lengths[index]
-    )
+    def improve(self, found: Fit) -> Fit:
+        return stepwise(self.problem, found.support, self.deadline)
 
+    def narrow(self, names: Array) -> None:
+        self.pool, self.pool_names = self._on_columns(names), names
 
-def _split(
-    heap: list[tuple[float, int, _Node]],
-    tickets: "count[int]",
-    node: _Node,
-    outcome: Outcome,
-    chosen: Array,
-    places: int,
-    bound: float,
-    cutoff: float,
-) -> float:
-    """Push a node's children. Returns the least bound among the parts that are ruled out instead."""
-    optional = np.ones(len(node.names), dtype=bool)
-    optional[chosen] = False
-    falling = np.append(np.sort(np.maximum(outcome.worth[optional], 0.0))[::-1], np.zeros(places + 1))
-    if_in = outcome.bound + np.maximum(falling[places - 1] - outcome.worth, 0.0)
-    if_out = outcome.bound + np.maximum(outcome.worth - falling[places], 0.0)
-    out, needed = optional & (if_in >= cutoff), optional & (if_out >= cutoff)
-    closed = min(if_in[out].min(initial=np.inf), if_out[needed].min(initial=np.inf))
-    used, undecided = np.flatnonzero(outcome.coefficients), optional & ~out & ~needed
-    names, picked = node.names[~out], np.union1d(node.chosen, node.names[needed])
-
-    def push(least: float, names: Array, picked: Array) -> None:
-        child = _Node(names, picked, node.names[used], outcome.coefficients[used], outcome.level)
-        heapq.heappush(heap, (max(least, bound), next(tickets), child))
-
-    if not undecided.any() or needed.sum() == places:
-        push(bound, picked, picked)
-        return float(closed)
-    fractional = outcome.indicators * (outcome.indicators < 1) + 1e-9 * outcome.indicators
-    at = int(np.argmax(np.where(undecided, fractional, -1.0)))
-    push(if_in[at], names, np.union1d(picked, node.names[[at]]))
-    push(if_out[at], names[names != node.names[at]], picked)
-    return float(closed)
+    def _on_columns(self, names: Array) -> Regression:
+        pool, index = self.pool, np.searchsorted(self.pool_names, names)
+        matrix = pool.matrix.T[index].T  # columns stay contiguous, for the nodes that pick from them
+        return Regression(matrix, pool.target, pool.ridge[index], pool.penalty, pool.budget, pool.lengths[index])

@@ -18,7 +18,7 @@ class Fit:
     coefficients: Array
 
     def beats(self, other: "Fit") -> bool:
-        return self.value < other.value * (1 - 1e-11)
+        return self.value + 1e-11 * abs(self.value) < other.value
 
     def vector(self, size: int) -> Array:
         whole = np.zeros(size)

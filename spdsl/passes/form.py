@@ -148,6 +148,13 @@ class NormalForm:
         point[self.links.variable] = self.links.entries.at(point)
         return point
 
+    def point_with(self, index: Array, values: Array) -> Array:
+        """These values, every other unknown as near 0 as it may be, and the indicators that they need."""
+        point = np.clip(0.0, self.lower, self.upper)
+        point[index] = values
+        point[self.links.indicator[point[self.links.variable] != 0]] = 1.0
+        return point
+
     def with_choices(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         """These bounds, with what the choices so far decide: above all, an entry whose indicator is off is zero."""
         off = self.links.variable[upper[self.links.indicator] == 0]

@@ -12,6 +12,7 @@ from spdsl.passes import box
 from spdsl.passes.convex import Box
 from spdsl.passes.form import NormalForm
 from spdsl.relaxations.contract import Decline
+from spdsl.relaxations.definite import Definite, match_definite
 from spdsl.relaxations.least_squares import LeastSquares, match_equations, match_least_squares
 from spdsl.relaxations.sparsity import Ball, balls
 from spdsl.relaxations.sphere import Sphere, match_sphere
@@ -44,6 +45,10 @@ class Structures:
     @cached_property
     def least_squares(self) -> LeastSquares | None:
         return match_least_squares(self.form)
+
+    @cached_property
+    def definite(self) -> Definite | None:
+        return None if self.least_squares and self.least_squares.exact else match_definite(self.form)
 
     @cached_property
     def equations(self) -> LeastSquares | None:

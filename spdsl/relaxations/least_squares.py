@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spdsl.base.arrays import Array, dense
+from spdsl.base.arrays import NO_INDEX, Array, dense
 from spdsl.base.clock import Deadline
+from spdsl.engines import best_first, subset_search
+from spdsl.engines.perspective import RidgeBounder
 from spdsl.engines.regression import Fit, Regression, stepwise
+from spdsl.engines.steps import Allowance, Search
 from spdsl.passes.form import NormalForm
 from spdsl.passes.quadratic import complete_square
-from spdsl.relaxations.sparsity import not_zero, side_constraints, sparsity
+from spdsl.relaxations.sparsity import not_zero, side_constraints, sparsity, strongest
 
 MOST_DENSIFIED = 2e7  # entries
 MISFIT = 1e-6  # the share of ||b||^2 that a system's residual must leave to count as one more nonzero
@@ -38,15 +41,31 @@ class LeastSquares:
         return self.best
 
     def point(self, x: Array) -> Array:
-        point = np.clip(0.0, self.form.lower, self.form.upper)
-        point[self.index] = x
+        point = self.form.point_with(self.index, x)
         if self.fill:
             self.fill(point)
-        point[self.form.links.indicator[point[self.form.links.variable] != 0]] = 1.0
         return point
 
     def candidates(self, x: Array) -> list[Array]:
         return [self.point(x)]
+
+    def first_vector(self, deadline: Deadline, afresh: bool = False) -> Array:
+        return (stepwise(self.problem, deadline=deadline) if afresh else self.fit(deadline)).vector(len(self.index))
+
+    def rounded_vector(self, values: Array, deadline: Deadline, warm: bool = False) -> Array:
+        support = strongest(np.abs(values) * np.sqrt(self.problem.lengths), self.problem.budget)
+        found = stepwise(self.problem, support, deadline)
+        self.best = found if self.best is None or found.beats(self.best) else self.best
+        return self.best.vector(len(self.index))
+
+    def searches(self, allowance: Allowance, deadline: Deadline) -> tuple[list[Search], list[Search]]:
+        problem, found = self.problem, []
+        start = self.best or problem.fit(NO_INDEX)
+        if ridge := bool((problem.ridge > 0).all()):
+            found.append(best_first.search(RidgeBounder(problem, deadline), start, allowance))
+        if problem.size <= (subset_search.LARGEST_WITH_RIDGE if ridge else subset_search.LARGEST):
+            found.append(subset_search.SubsetSearch(problem, start, allowance, deadline).prove())
+        return found, []
 
 
 def match_least_squares(form: NormalForm) -> LeastSquares | None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spdsl.base.arrays import Array, group_sums
+from spdsl.base.arrays import Array, group_sums, largest
 from spdsl.passes.form import NormalForm, QuadraticRow
 
 
@@ -35,6 +35,11 @@ def balls(form: NormalForm) -> list[Ball]:
 def not_zero(form: NormalForm, index: Array) -> Array:
     """Which of these unknowns are not held at zero."""
     return (form.lower[index] != 0) | (form.upper[index] != 0)
+
+
+def strongest(sizes: Array, budget: int) -> Array:
+    """The support that a relaxed point suggests."""
+    return largest(sizes, min(budget, int((sizes > 1e-3 * sizes.max(initial=0.0)).sum())))
 
 
 @dataclass(frozen=True, eq=False)

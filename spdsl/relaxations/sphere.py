@@ -1,20 +1,23 @@
 """The structure of sparse PCA: a quadratic form over a sphere or a ball."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from spdsl.base.arrays import Array, dense, peak, with_fixed_sign
 from spdsl.base.clock import Deadline
+from spdsl.base.limits import fits
 from spdsl.conic.duality import Bound
-from spdsl.engines import pca_points
+from spdsl.engines import pca_exact, pca_points
 from spdsl.engines.covariance import Covariance, SparseEigen
 from spdsl.engines.pca_points import Component
+from spdsl.engines.steps import Allowance, Search, Step
 from spdsl.model.atoms import Magnitude
 from spdsl.passes.convex import Box
 from spdsl.passes.form import NormalForm
 from spdsl.relaxations.contract import Decline
-from spdsl.relaxations.sparsity import Ball, Sparsity, not_zero, side_constraints, sparsity
+from spdsl.relaxations.sparsity import Ball, Sparsity, not_zero, side_constraints, sparsity, strongest
 
 
 @dataclass(eq=False)
@@ -53,14 +56,35 @@ class Sphere:
         return self.best
 
     def point(self, y: Array) -> Array:
-        point = np.clip(0.0, self.form.lower, self.form.upper)
-        point[self.index] = y / self.scale
-        point[self.form.links.indicator[point[self.form.links.variable] != 0]] = 1.0
-        return point
+        return self.form.point_with(self.index, y / self.scale)
 
     def candidates(self, y: Array) -> list[Array]:
         y = with_fixed_sign(y) if len(y) else y
         return [self.point(each) for each in [y] + [-y] * (not self.exact) + [0 * y] * self.solid]
+
+    def first_vector(self, deadline: Deadline, afresh: bool = False) -> Array:
+        found = pca_points.find_component(self.problem, deadline) if afresh else self.component(deadline)
+        return found.vector(len(self.index))
+
+    def rounded_vector(self, values: Array, deadline: Deadline, warm: bool = False) -> Array:
+        """A `warm` start gets only power steps, since the search follows."""
+        if not self.hollow:
+            stepped = pca_points.truncated_power(self.problem, values[None] * self.scale)[0]
+            supports = [strongest(np.abs(values * self.scale), self.problem.budget), np.flatnonzero(stepped)]
+            found = pca_points.best_of(self.problem, supports, deadline, polished=int(not warm))
+            self.best = found if found.beats(self.best or pca_points.NOTHING) else self.best
+        return self.first_vector(deadline)
+
+    def searches(self, allowance: Allowance, deadline: Deadline) -> tuple[list[Search], list[Search]]:
+        if self.hollow:
+            return [iter([Step(bound=-np.inf, point=np.zeros(len(self.index)))])], []
+        side = len(pca_exact.candidates(self.problem))
+        if side > pca_exact.LARGEST or not fits(8.0 * side**2 * min(12, 3 + self.problem.budget)):
+            return [], [iter([Step(bound=self.problem.simple_bound())])]
+        start = self.best or pca_points.fit(self.problem, np.arange(1))
+        search = pca_exact.ExactSearch(self.problem, start, allowance, deadline)
+        first = Step(bound=search.bound, point=None if self.best else start.vector(len(self.index)))
+        return [chain([first], search.prove())], [search.descend()]
 
     def spectral_bound(self, box: Box) -> tuple[Bound, Array]:
         """A bound within a box, from the largest eigenvalue on the unknowns that it leaves; and the eigenvector."""
