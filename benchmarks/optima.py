@@ -111,11 +111,14 @@ def _l0_solvers():
     return {"El0ps": el0ps, "L0BnB": l0bnb}
 
 
-def _against_l0(case, matrix, target, ridge, rho, limit):
-    """The peers are given the optimum as a start, and a big-M of 1.5 times its largest entry. We get neither."""
+def _against_l0(case, matrix, target, ridge, rho, limit, told=True):
+    """The peers start from the optimum, and we from nothing. They need a big-M: if `told`, 1.5 times the optimum's
+    largest entry; otherwise the largest coefficient of the full least-squares fit, as a user might choose it.
+    """
     data = {"A": matrix, "b": target, "ridge": ridge, "rho": rho}
     best = solved(inputs.RIDGE, data, field="variables")()["x"]
-    arguments = np.asfortranarray(matrix), target, ridge, rho, 1.5 * np.abs(best).max(), best
+    big_m = 1.5 * np.abs(best).max() if told else np.abs(np.linalg.lstsq(matrix, target)[0]).max()
+    arguments = np.asfortranarray(matrix), target, ridge, rho, big_m, best
     return race(
         case,
         proven(inputs.RIDGE, data),
@@ -129,11 +132,11 @@ def tall():
     data = table("diabetes/diabetes64.csv")
     target = data[:, -1] - data[:, -1].mean()
     length = np.linalg.norm(target)
-    return Group(
-        "Proven least squares, tall",
-        "100x",
-        [_against_l0("diabetes64, rho = 25,000", data[:, :-1], target / length, 0.0, 25000 / length**2, 150)],
-    )
+    rows = [
+        _against_l0(f"diabetes64, big-M from {source}", data[:, :-1], target / length, 0.0, 25000 / length**2, 40, told)
+        for source, told in (("the full fit", False), ("the optimum", True))
+    ]
+    return Group("Proven least squares, tall, rho = 25,000", "100x", rows)
 
 
 def wide():

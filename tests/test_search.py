@@ -32,6 +32,12 @@ def no_swaps(monkeypatch):
         monkeypatch.setattr(f"spdsl.engines.{module}.stepwise", lambda problem, support, deadline: problem.fit(support))
 
 
+@pytest.fixture(params=[0.0, np.inf], ids=["screened", "unscreened"])
+def screening(request, monkeypatch):
+    monkeypatch.setattr(subset_search, "SCREEN_FROM", request.param)
+    monkeypatch.setattr(subset_search, "REPORT_EFFORT", 0.0)
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_the_pca_search_alone(seed, no_swaps):
     random = np.random.default_rng(seed)
@@ -52,8 +58,8 @@ def test_the_pca_search_alone(seed, no_swaps):
     assert (search.best.value, search.bound) == approx((optimum, optimum), abs=1e-7)
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_the_least_squares_searches_alone(seed, no_swaps):
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SPDSL_TEST_MODELS", "60"))))
+def test_the_least_squares_searches_alone(seed, no_swaps, screening):
     random = np.random.default_rng(seed)
     rows = random.choice([6, 25])
     matrix = random.normal(size=(rows, 11)) + random.choice([0, 2]) * random.normal(size=(rows, 1))
@@ -115,7 +121,7 @@ def test_the_search_under_linear_rows_alone(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_best_subset_on_smooth_spectra(seed, no_swaps):
+def test_best_subset_on_smooth_spectra(seed, no_swaps, screening):
     """Neighbouring columns are nearly dependent, so a Gram matrix has no digits left."""
     random = np.random.default_rng(seed)
     peaks = np.exp(-(((np.linspace(0, 1, 24) - random.random((30, 1))) / 0.4) ** 2))

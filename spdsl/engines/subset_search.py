@@ -2,20 +2,25 @@
 
 Depth first, on columns from which the chosen ones have been projected out. A node orders its candidates from least
 to most useful; then one QR factorisation gives the residual of every prefix, which bounds all subsets of it.
-Orthogonal factors keep these bounds valid on nearly dependent columns, where a Gram matrix would not.
+Orthogonal factors keep these bounds valid on nearly dependent columns, where a Gram matrix would not. A long
+search first puts each part to the quicker test in `gram_screen`, and goes into it only if that fails.
 """
+
+from collections.abc import Generator
 
 import numpy as np
 
 from spdsl.base.arrays import Array, triangular_factor
 from spdsl.base.clock import Deadline
+from spdsl.engines import gram_screen
 from spdsl.engines.regression import DEPENDENT, Fit, Regression, stepwise
 from spdsl.engines.steps import Allowance, Search, Step, margin
 
 LARGEST = 4000  # columns
 LARGEST_WITH_RIDGE = 500  # beyond this the perspective search does better
-REPORT_EFFORT = 0.005
+REPORT_EFFORT = 0.003
 NEARLY_PARALLEL = 1e-7
+SCREEN_FROM = 0.003  # effort; a shorter search is not worth loading Numba for
 
 
 class SubsetSearch:
@@ -25,6 +30,7 @@ class SubsetSearch:
         self.open: list[float] = []  # for each level, a bound on what it has yet to do
         self.effort = self.reported = 0.0
         self.nodes = 0
+        self.screening = False
 
     def prove(self) -> Search:
         problem = self.problem
@@ -34,7 +40,12 @@ class SubsetSearch:
         columns[:, :-1] /= np.sqrt(problem.lengths + problem.ridge) + 1e-300
         if len(columns) > columns.shape[1]:
             columns = triangular_factor(columns)
-        yield from self._visit(columns, np.arange(problem.size), (), 0.0)
+        for step in self._visit(columns, np.arange(problem.size), (), 0.0):
+            yield step
+            if self.effort > SCREEN_FROM:  # a long search: start again, with the screen
+                self.screening, self.open = True, []
+                yield from self._visit(columns, np.arange(problem.size), (), 0.0)
+                break
         yield Step(self.nodes, self.effort - self.reported, self._bound())
 
     def _bound(self) -> float:
@@ -74,8 +85,26 @@ class SubsetSearch:
         yield from self._leaf(residual - pull[first] ** 2, (*chosen, names[first]))
         if places == 2 and len(names) > 1:
             yield from self._pairs(units, target, names, chosen)
-        elif places > 2 and len(names) > 1:
+        elif places > 2 and len(names) > 1 and not (yield from self._screened(columns, names, chosen, places)):
             yield from self._branch(columns, names, chosen, least, _by_usefulness(units, pull, thorough=depth < 2))
+
+    def _screened(
+        self, columns: Array, names: Array, chosen: tuple[int, ...], places: int
+    ) -> Generator[Step, None, bool]:
+        """Whether the Gram test closes this part. It is tried again for as long as it turns up better points."""
+        if not self.screening or not gram_screen.suits(len(names), places):
+            return False
+        penalty, earlier = self.problem.penalty, None
+        while self.best is not earlier:
+            earlier, cutoff = self.best, self.cutoff
+            verdict = gram_screen.screen(columns, penalty, places, cutoff - penalty * len(chosen))
+            self.nodes, self.effort = self.nodes + verdict.nodes, self.effort + verdict.effort
+            if verdict.clear:
+                self.closed = min(self.closed, cutoff)
+                return True
+            if len(verdict.suspects):
+                yield from self._improve((*chosen, *names[verdict.suspects]))
+        return False
 
     def _branch(self, columns: Array, names: Array, chosen: tuple[int, ...], least: float, order: Array) -> Search:
         columns, names = columns[:, np.append(order, -1)], names[order]
@@ -108,11 +137,14 @@ class SubsetSearch:
     def _leaf(self, residual: float, support: tuple[int, ...]) -> Search:
         value = residual + self.problem.penalty * len(support)
         if value < self.best.value * (1 - 1e-10):
-            found = stepwise(self.problem, np.array(support), self.deadline)
-            if found.beats(self.best):
-                self.best = found
-                yield Step(point=found.vector(self.problem.size))
+            yield from self._improve(support)
         self.closed = min(self.closed, value)
+
+    def _improve(self, support: tuple[int, ...]) -> Search:
+        found = stepwise(self.problem, np.array(support), self.deadline)
+        if found.beats(self.best):
+            self.best = found
+            yield Step(point=found.vector(self.problem.size))
 
 
 def _best_pair(units: Array, target: Array, pull: Array) -> tuple[float, Array]:

@@ -64,7 +64,9 @@ def recipes(run: Run) -> list[tuple[str, float]]:
     """The recipes that an engine may solve, each with the effort that the search has first."""
     sphere = run.structures.sphere
     if not isinstance(sphere, Sphere):
-        return [("perspective", HEAD_START)] if is_exact(run) and not run.structures.definite else []
+        squares = run.structures.least_squares
+        served = is_exact(run) and not run.structures.definite and (not squares or squares.problem.ridge.all())
+        return [("perspective", HEAD_START)] if served else []
     long_support = sphere.best is not None and len(sphere.best.support) > LONG_SUPPORT
     first, second = ("eigen", "dspca") if sphere.problem.penalty else ("dspca", "eigen")
     return [(first, 0.0 if long_support else HEAD_START), (second, 10 * HEAD_START)]
