@@ -50,7 +50,7 @@ def sparse_pca():
             model.setObjective(value, "maximize")
             return 1.0
 
-        group.rows.append(race(f"{case}, k = 5", proven("sparse_pca", {"Sigma": matrix, "k": 5}), _scip(build), 20))
+        group.rows.append(race(f"{case}, k = 5", proven("sparse_pca", {"Sigma": matrix, "k": 5}), _scip(build), 90))
     return group
 
 
