@@ -95,6 +95,7 @@ def test_other_layouts(tmp_path, text, values, columns):
         ("900,910,920\n0.1,0.4,0.2\n0.3,0.1,0.2\n0.2,0.2,0.1\n", "noheader"),
         ("a\tb\n1,234\t2\n3\t4\n", "decimals or thousands"),
         ("id,a,b\nx,1,2\ny,3,4\nTotal,4,6\n", "sums up"),
+        ("y,a,b\n7,1,2\n8,3,4\n9,1,1\nTotal,905,917\n", "sums up"),
         ("a,b\n", "no numbers"),
         ("y,a,b\n7,1,2\n8,3,4\n9,1,1\nTotal,5,7\n", "sums up"),
         ("id,1940,1680\na,0.4,0.5\nb,0.5,0.4\nc,0.4,0.6\n", "could be a header"),

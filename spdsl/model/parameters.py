@@ -217,9 +217,8 @@ class Parameters:
             wanted, owner = self.labels.setdefault(dimension.name, (own, declared.name))
             order = alignment(own, wanted)
             if order is None:
-                self.notes.append(
-                    f"{declared.name} and {owner} label {dimension.name} differently, so they are matched by position"
-                )
+                pair = f"the rows and columns of {owner}" if owner == declared.name else f"{declared.name} and {owner}"
+                self.notes.append(f"{pair} label {dimension.name} differently, so they are matched by position")
             elif order != sorted(order):
                 values = factor_of(node)
                 values = values[0] if values.ndim == 3 else values
