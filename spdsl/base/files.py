@@ -20,7 +20,7 @@ def read_text(path: Path) -> str:
         raw = path.read_bytes()
     except (OSError, ValueError) as error:
         raise DataError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    text = UnicodeDammit(raw or "", user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    text = (raw and UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup) or ""
     if "\0" in text:
         raise DataError(f"{path} is not a text file", hint="save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -209,5 +209,6 @@ def _refuse_totals(table: Table) -> None:
     for at, word in summaries.items():
         body = table.values[: min(summaries)]
         row, usual = table.values[at], (body.sum(axis=0), body.mean(axis=0))
-        if _stands_apart(row, body) or any(np.isclose(row, each, rtol=1e-2).mean() >= 0.5 for each in usual):
+        apart = _stands_apart(row[np.isfinite(row)], body[:, np.isfinite(row)])
+        if apart or any(np.isclose(row, each, rtol=1e-2).mean() >= 0.5 for each in usual):
             raise DataError(f'the row "{word}" of {table.name} sums up the others', hint="delete the summary rows")
