@@ -20,6 +20,7 @@ class Block:
     maths: str
     kind: str
     rows: int
+    lazy: bool = False  # most of its off-diagonal rows are expected to be zero at the solution
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,12 @@ class ConeProgram:
         """The rows' coefficients, as a SciPy CSC array."""
         return self.rows.sparse(np.arange(self.size)).tocsc()
 
+    @property
+    def lazy_rows(self) -> Array:
+        if not any(block.lazy for block in self.blocks):
+            return np.zeros(len(self.rows), dtype=bool)
+        return np.repeat([block.lazy for block in self.blocks], [block.rows for block in self.blocks])
+
     def restricted(self, lower: Array, upper: Array) -> "ConeProgram":
         """The program with its leading unknowns held within tighter bounds."""
         padding = np.full(self.size - len(lower), np.inf)
@@ -81,7 +88,7 @@ class Builder:
         self.traces: list[tuple[Array, float]] = []
         self.products = (NO_INDEX, NO_INDEX, NO_INDEX)
         self._limits: list[Array] = []
-        self._parts: dict[str, list[tuple[Affine, Array, str]]] = {kind: [] for kind in KINDS}
+        self._parts: dict[str, list[tuple[Affine, Array, Block]]] = {kind: [] for kind in KINDS}
 
     def variables(
         self,
@@ -128,11 +135,11 @@ class Builder:
         """`||entries in group g|| <= limits[g]`."""
         self._round("second_order", [limits], entries, groups, maths)
 
-    def squares(self, first: Affine, second: Affine, entries: Affine, groups: Array, maths: str) -> None:
+    def squares(self, first: Affine, second: Affine, entries: Affine, groups: Array, maths: str, lazy: bool = False) -> None:
         """`||entries in group g||^2 <= first[g] * second[g]`, both factors being nonnegative."""
-        self._round("rotated", [first, second], entries * ROOT2, groups, maths)
+        self._round("rotated", [first, second], entries * ROOT2, groups, maths, lazy)
 
-    def semidefinite(self, entries: Affine, side: int, maths: str) -> None:
+    def semidefinite(self, entries: Affine, side: int, maths: str, lazy: bool = False) -> None:
         """The symmetric part of each matrix, given row by row and one after another, is semidefinite."""
         if side == 1:
             self.nonneg(entries, maths)
@@ -140,17 +147,17 @@ class Builder:
         rows, columns, weights = triangle(side)
         starts = np.arange(0, len(entries), side * side)[:, None]
         both = entries[starts + rows * side + columns] + entries[starts + columns * side + rows]
-        self._add("semidefinite", both * np.tile(weights / 2, len(starts)), np.full(len(starts), side), maths)
+        self._add("semidefinite", both * np.tile(weights / 2, len(starts)), np.full(len(starts), side), maths, lazy)
 
-    def _round(self, kind: str, heads: list[Affine], entries: Affine, groups: Array, maths: str) -> None:
+    def _round(self, kind: str, heads: list[Affine], entries: Affine, groups: Array, maths: str, lazy: bool = False) -> None:
         owners = np.concatenate([*[np.arange(len(head)) for head in heads], groups])
         places = np.empty(len(owners), dtype=np.intp)
         places[np.argsort(owners, kind="stable")] = np.arange(len(owners))
-        self._add(kind, Affine.stack([*heads, entries]).scatter(places, len(places)), np.bincount(owners), maths)
+        self._add(kind, Affine.stack([*heads, entries]).scatter(places, len(places)), np.bincount(owners), maths, lazy)
 
-    def _add(self, kind: str, rows: Affine, sizes: Array, maths: str) -> None:
+    def _add(self, kind: str, rows: Affine, sizes: Array, maths: str, lazy: bool = False) -> None:
         if len(rows):
-            self._parts[kind].append((rows, sizes, maths))
+            self._parts[kind].append((rows, sizes, Block(maths, kind, len(rows), lazy)))
 
     def build(self, objective: Affine) -> ConeProgram:
         parts = self._parts
@@ -168,5 +175,5 @@ class Builder:
             tuple(self.traces),
             self.products,
             self.names,
-            tuple(Block(maths, kind, len(rows)) for kind in KINDS for rows, _, maths in parts[kind]),
+            tuple(block for kind in KINDS for _, _, block in parts[kind]),
         )

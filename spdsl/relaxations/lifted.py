@@ -61,7 +61,7 @@ def _strong_rows(lifted: Lifting) -> None:
 
 def strong(context: Context) -> Relaxation | Decline:
     def rows(lifted: Lifting) -> None:
-        lifted.add_semidefinite()
+        lifted.add_semidefinite(lazy=lifted.in_sparse_balls)
         _strong_rows(lifted)
 
     return _recipe(context, rows, ["[1, x'; x, X] >> 0", "x_i^2 <= X_ii * u_i", STRONG_ROWS], 8.0, semidefinite=True)
@@ -77,7 +77,7 @@ def _minors_of(lifted: Lifting) -> tuple[Affine, Affine, Affine]:
 def minors(context: Context) -> Relaxation | Decline:
     def rows(lifted: Lifting) -> None:
         first, second, between = _minors_of(lifted)
-        lifted.out.squares(first, second, between, np.arange(len(first)), "X_ij^2 <= X_ii * X_jj")
+        lifted.out.squares(first, second, between, np.arange(len(first)), "X_ij^2 <= X_ii * X_jj", lifted.in_sparse_balls)
         _strong_rows(lifted)
         # The minors alone let a convex quadratic's lifted value fall below its true one, even without end.
         for function in (lifted.form.objective, *(row.function for row in lifted.form.quadratics)):

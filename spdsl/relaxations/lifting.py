@@ -102,8 +102,14 @@ class Lifting:
         places[1:, 1:], places[0, 1:], places[1:, 0] = self.matrix, self.index, self.index
         return Affine.stack([Affine.constant(1.0), Affine.of(places.ravel()[1:])])
 
-    def add_semidefinite(self) -> None:
-        self.out.semidefinite(self.bordered(), self.side + 1, "[1, x'; x, X] >> 0")
+    def add_semidefinite(self, lazy: bool = False) -> None:
+        self.out.semidefinite(self.bordered(), self.side + 1, "[1, x'; x, X] >> 0", lazy)
+
+    @property
+    def in_sparse_balls(self) -> bool:
+        """Whether the ball rows reach all of X. They then hold most of it at zero, with no help from other cones."""
+        in_balls = np.concatenate([NO_INDEX, *(ball.index for ball in self.context.structures.balls)])
+        return bool((self.form.mask(in_balls) & self.form.mask(self.form.links.variable))[self.index].all())
 
     def add_products(self) -> None:
         """Products of pairs of linear bounds, and of linear inequalities while there are few."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spdsl.backends import choice, driver
+from spdsl.backends import choice, driver, working_set
 from spdsl.base.clock import Deadline
 from spdsl.base.errors import LimitError
 from spdsl.conic.duality import Bound
@@ -120,7 +120,7 @@ class Run:
 
     def _through_cones(self, relaxation: Relaxation, request: Request) -> Outcome:
         program, form = relaxation.program, self.form
-        found = driver.solve(
+        found = working_set.solve(
             program,
             self.options.conic_solver,
             request.deadline,
