@@ -14,6 +14,7 @@ CLAIMS: dict[str, Claim] = {
     "DualInfeasible": "unbounded",
     "AlmostDualInfeasible": "unbounded",
 }
+MANY_CONES = 20
 
 
 def solve(program: ConeProgram, settings: Settings) -> Raw:
@@ -31,6 +32,8 @@ def solve(program: ConeProgram, settings: Settings) -> Raw:
     options.chordal_decomposition_enable = not settings.careful
     options.chordal_decomposition_merge_method = "none"
     cones = program.cones
+    # Refinement takes a third of the time, and the answer is checked anyway. Many small cones stall without it.
+    options.iterative_refinement_enable = settings.careful or len(cones.second_order) > MANY_CONES
     listed = [clarabel.ZeroConeT(cones.zero), clarabel.NonnegativeConeT(cones.nonneg)]
     listed += map(clarabel.SecondOrderConeT, cones.second_order.tolist())
     listed += map(clarabel.PSDTriangleConeT, cones.semidefinite.tolist())

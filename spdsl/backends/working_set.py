@@ -25,7 +25,7 @@ def solve(program: ConeProgram, solver: str | None, deadline: Deadline, accuracy
     asleep = lazy
     for _ in range(ROUNDS if lazy.sum() >= FEWEST_LAZY_ROWS else 0):
         partial = replace(program, rows=(program.rows * (~asleep).astype(float)).merged())
-        found = driver.solve(partial, solver, deadline, min(accuracy, driver.ACCURACY), persistent=False)
+        found = driver.solve(partial, solver, deadline, accuracy, persistent=False)
         if found.bound.value == np.inf:
             return found
         if found.point is None or found.units is None or not found.settled(100 * accuracy):

@@ -94,7 +94,9 @@ def within_cone(program: ConeProgram, kind: str) -> ConeProgram:
         kept = replace(kept, second_order=cones.second_order, rotated=cones.rotated)
     gone = ("semidefinite",) if keep_round else ("semidefinite", "second_order", "rotated")
     blocks = [
-        Block(f"linear consequences of {block.maths}", "nonneg", block.rows) if block.kind in gone else replace(block, lazy=False)
+        Block(f"linear consequences of {block.maths}", "nonneg", block.rows)
+        if block.kind in gone
+        else replace(block, lazy=False)
         for block in program.blocks
     ]
     return replace(program, rows=Affine.stack(parts).merged(), cones=kept, blocks=tuple(blocks))

@@ -135,7 +135,9 @@ class Builder:
         """`||entries in group g|| <= limits[g]`."""
         self._round("second_order", [limits], entries, groups, maths)
 
-    def squares(self, first: Affine, second: Affine, entries: Affine, groups: Array, maths: str, lazy: bool = False) -> None:
+    def squares(
+        self, first: Affine, second: Affine, entries: Affine, groups: Array, maths: str, lazy: bool = False
+    ) -> None:
         """`||entries in group g||^2 <= first[g] * second[g]`, both factors being nonnegative."""
         self._round("rotated", [first, second], entries * ROOT2, groups, maths, lazy)
 
@@ -149,7 +151,9 @@ class Builder:
         both = entries[starts + rows * side + columns] + entries[starts + columns * side + rows]
         self._add("semidefinite", both * np.tile(weights / 2, len(starts)), np.full(len(starts), side), maths, lazy)
 
-    def _round(self, kind: str, heads: list[Affine], entries: Affine, groups: Array, maths: str, lazy: bool = False) -> None:
+    def _round(
+        self, kind: str, heads: list[Affine], entries: Affine, groups: Array, maths: str, lazy: bool = False
+    ) -> None:
         owners = np.concatenate([*[np.arange(len(head)) for head in heads], groups])
         places = np.empty(len(owners), dtype=np.intp)
         places[np.argsort(owners, kind="stable")] = np.arange(len(owners))

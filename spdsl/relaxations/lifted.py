@@ -77,7 +77,9 @@ def _minors_of(lifted: Lifting) -> tuple[Affine, Affine, Affine]:
 def minors(context: Context) -> Relaxation | Decline:
     def rows(lifted: Lifting) -> None:
         first, second, between = _minors_of(lifted)
-        lifted.out.squares(first, second, between, np.arange(len(first)), "X_ij^2 <= X_ii * X_jj", lifted.in_sparse_balls)
+        lifted.out.squares(
+            first, second, between, np.arange(len(first)), "X_ij^2 <= X_ii * X_jj", lifted.in_sparse_balls
+        )
         _strong_rows(lifted)
         # The minors alone let a convex quadratic's lifted value fall below its true one, even without end.
         for function in (lifted.form.objective, *(row.function for row in lifted.form.quadratics)):
