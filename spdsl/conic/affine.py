@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -15,22 +16,23 @@ BYTES_PER_ENTRY = 100  # a coefficient, with the copies that lowering makes
 class Affine:
     """Row i is `const[i]` plus `vals[k] * z[cols[k]]` over all k with `rows[k] == i`.
 
-    A pair (row, column) may repeat. There is no column count, so unknowns can be added at any time.
+    A pair (row, column) may repeat, unless `is_merged` says that they are distinct, in order and nonzero. There is no
+    column count, so unknowns can be added at any time.
     """
 
     __array_ufunc__ = None  # makes `array * affine` call __rmul__
 
-    def __init__(self, rows: Array, cols: Array, vals: Array, const: Array) -> None:
-        self.rows, self.cols, self.vals, self.const = rows, cols, vals, const
+    def __init__(self, rows: Array, cols: Array, vals: Array, const: Array, is_merged: bool = False) -> None:
+        self.rows, self.cols, self.vals, self.const, self.is_merged = rows, cols, vals, const, is_merged
 
     @staticmethod
     def of(variables: Array | Sequence[int]) -> "Affine":
         cols = np.asarray(variables, dtype=np.intp).ravel()
-        return Affine(np.arange(len(cols)), cols, np.ones(len(cols)), np.zeros(len(cols)))
+        return Affine(np.arange(len(cols)), cols, np.ones(len(cols)), np.zeros(len(cols)), True)
 
     @staticmethod
     def constant(values: Array | Sequence[float] | float) -> "Affine":
-        return Affine(NO_INDEX, NO_INDEX, np.zeros(0), np.asarray(values, dtype=float).ravel())
+        return Affine(NO_INDEX, NO_INDEX, np.zeros(0), np.asarray(values, dtype=float).ravel(), True)
 
     @staticmethod
     def from_matrix(matrix: Matrix, variables: Array, const: Array | None = None) -> "Affine":
@@ -50,9 +52,10 @@ class Affine:
         parts = [part for part in parts if len(part)]
         if len(parts) < 2:
             return parts[0] if parts else Affine.constant([])
-        starts = np.cumsum([0] + [len(part) for part in parts])
-        rows = [part.rows + start for part, start in zip(parts, starts, strict=False)]
-        return _joined(parts, rows, np.concatenate([part.const for part in parts]))
+        starts = accumulate(map(len, parts), initial=0)
+        rows = [part.rows + start if start else part.rows for part, start in zip(parts, starts, strict=False)]
+        const = np.concatenate([part.const for part in parts])
+        return _joined(parts, rows, const, all(part.is_merged for part in parts))
 
     @staticmethod
     def total(parts: Sequence["Affine"]) -> "Affine":
@@ -76,7 +79,7 @@ class Affine:
         return len(self.const)
 
     def with_const(self, const: Array) -> "Affine":
-        return Affine(self.rows, self.cols, self.vals, const)
+        return Affine(self.rows, self.cols, self.vals, const, self.is_merged)
 
     def __add__(self, other: "Affine | Array | float") -> "Affine":
         return Affine.total([self, other]) if isinstance(other, Affine) else self.with_const(self.const + other)
@@ -92,8 +95,8 @@ class Affine:
 
     def __mul__(self, factor: Array | float) -> "Affine":
         """Scale by one number, or by one for each row."""
-        each = factor[self.rows] if isinstance(factor, np.ndarray) else factor
-        return Affine(self.rows, self.cols, self.vals * each, self.const * factor)
+        vals = self.vals * (factor[self.rows] if isinstance(factor, np.ndarray) else factor)
+        return Affine(self.rows, self.cols, vals, self.const * factor, self.is_merged and bool(vals.all()))
 
     __rmul__ = __mul__
     __radd__ = __add__
@@ -106,19 +109,24 @@ class Affine:
         return self._take(wanted)
 
     def _take(self, wanted: Array) -> "Affine":
-        order, starts, counts = self._by_row
-        counts = counts[wanted]
+        if not len(wanted):
+            return Affine.constant([])
+        order, starts = self._by_row
+        counts = self.row_counts()[wanted]
         require_memory(BYTES_PER_ENTRY * float(counts.sum()), "this expression")
-        entries = order[runs(starts[wanted], counts)]
+        entries = runs(starts[wanted], counts) if order is None else order[runs(starts[wanted], counts)]
         rows = np.repeat(np.arange(len(wanted)), counts)
-        return Affine(rows, self.cols[entries], self.vals[entries], self.const[wanted])
+        return Affine(rows, self.cols[entries], self.vals[entries], self.const[wanted], self.is_merged)
 
     @cached_property
-    def _by_row(self) -> tuple[Array, Array, Array]:
+    def _by_row(self) -> tuple[Array | None, Array]:
+        """The order that sorts the entries by row, unless they are sorted; and where each row then starts."""
         counts = self.row_counts()
-        return np.argsort(self.rows, kind="stable"), np.cumsum(counts) - counts, counts
+        return None if self.is_merged else np.argsort(self.rows, kind="stable"), np.cumsum(counts) - counts
 
     def row_counts(self) -> Array:
+        if self.is_merged and self.count > SMALL + 20 * len(self):
+            return np.diff(np.searchsorted(self.rows, np.arange(len(self) + 1)))
         return np.bincount(self.rows, minlength=len(self))
 
     def scatter(self, target: Array, size: int) -> "Affine":
@@ -136,7 +144,7 @@ class Affine:
                 return DenseAffine(outer.block, plain, outer.const)
             require_memory(8.0 * len(outer) * len(picked.variables), "this product")
             return DenseAffine(outer.block @ picked.matrix(picked.variables), picked.variables, outer.at(self.const))
-        expanded = float(self._by_row[2][outer.cols].sum())
+        expanded = float(self.row_counts()[outer.cols].sum())
         if expanded <= 2 * (self.count + outer.count) + SMALL:
             return (self[outer.cols] * outer.vals).scatter(outer.rows, len(outer)) + outer.const
         require_memory(BYTES_PER_ENTRY * min(expanded, len(outer) * len(self.variables)), "this product")
@@ -146,14 +154,20 @@ class Affine:
     def merged(self) -> "Affine":
         """The same functions with each coefficient stored once, in order, and no stored zeros."""
         rows, cols, vals = self.rows, self.cols, self.vals
-        key = rows * (cols.max(initial=0) + 1) + cols
+        if self.is_merged:
+            return Affine(rows, cols, vals, self.const, True)
+        key = rows * (cols.max(initial=0) + 1)
+        key += cols
         if not (key[1:] > key[:-1]).all():
             order = np.argsort(key, kind="stable")
-            firsts = np.flatnonzero(np.diff(key[order], prepend=-1))
-            rows, cols, vals = rows[order[firsts]], cols[order[firsts]], np.add.reduceat(vals[order], firsts)
+            key, vals = key[order], vals[order]
+            if (repeats := key[1:] == key[:-1]).any():
+                firsts = np.flatnonzero(np.append(True, ~repeats))
+                order, vals = order[firsts], np.add.reduceat(vals, firsts)
+            rows, cols = rows[order], cols[order]
         if not (kept := vals != 0).all():
             rows, cols, vals = rows[kept], cols[kept], vals[kept]
-        return Affine(rows, cols, vals, self.const)
+        return Affine(rows, cols, vals, self.const, True)
 
     @cached_property
     def variables(self) -> Array:
@@ -171,13 +185,13 @@ class Affine:
 
     def within(self, allowed: Array) -> Array:
         """Which rows use only unknowns that the mask allows."""
-        return np.bincount(self.rows[~allowed[self.cols]], minlength=len(self)) == 0
+        return self.without(allowed).row_counts() == 0
 
     def without(self, dropped: Array) -> "Affine":
         """The functions with the masked unknowns left out."""
-        if (kept := ~dropped[self.cols]).all():
+        if not dropped.any() or (kept := ~dropped[self.cols]).all():
             return self
-        return Affine(self.rows[kept], self.cols[kept], self.vals[kept], self.const)
+        return Affine(self.rows[kept], self.cols[kept], self.vals[kept], self.const, self.is_merged)
 
     def same_as(self, other: "Affine") -> bool:
         if self is other or not np.array_equal(self.const, other.const):
@@ -208,6 +222,8 @@ class Affine:
         return low, high
 
     def _places(self, variables: Array) -> Array:
+        if len(variables) == 0 or variables[-1] == len(variables) - 1:
+            return self.cols
         if self.count < SMALL:
             return np.searchsorted(variables, self.cols)
         places = np.empty(variables[-1] + 1, dtype=np.intp)
@@ -223,8 +239,10 @@ class Affine:
     def sparse(self, variables: Array) -> Matrix:
         from scipy.sparse import csr_array
 
-        places = self.rows, self._places(variables)
-        return csr_array((self.vals, places), shape=(len(self), len(variables)))
+        shape, places = (len(self), len(variables)), self._places(variables)
+        if self.is_merged:
+            return csr_array((self.vals, places, np.append(0, np.cumsum(self.row_counts()))), shape=shape)
+        return csr_array((self.vals, (self.rows, places)), shape=shape)
 
     def matrix(self, variables: Array) -> Matrix:
         """The coefficients, dense or sparse as suits them."""
@@ -237,13 +255,19 @@ class DenseAffine(Affine):
 
     def __init__(self, block: Array, columns: Array, const: Array) -> None:
         self.block, self.columns, self.const = block, columns, const
+        self.is_merged = bool((columns[1:] > columns[:-1]).all())
 
     def __getattr__(self, name: str) -> Array:
         if name not in ("rows", "cols", "vals"):
             raise AttributeError(name)
         require_memory(BYTES_PER_ENTRY * float(self.block.size), "this matrix")
-        self.rows, positions = np.nonzero(self.block)
-        self.cols, self.vals = self.columns[positions], self.block[self.rows, positions]
+        entries = (
+            np.repeat(np.arange(len(self)), len(self.columns)),
+            np.tile(self.columns, len(self)),
+            self.block.ravel(),
+        )
+        kept = entries[2] != 0
+        self.rows, self.cols, self.vals = entries if kept.all() else (each[kept] for each in entries)
         return getattr(self, name)
 
     @property
@@ -287,7 +311,7 @@ class DenseAffine(Affine):
         return result
 
 
-def _joined(parts: Sequence[Affine], rows: list[Array], const: Array) -> Affine:
+def _joined(parts: Sequence[Affine], rows: list[Array], const: Array, is_merged: bool = False) -> Affine:
     require_memory(BYTES_PER_ENTRY * float(sum(map(len, rows))), "this expression")
     cols, vals = np.concatenate([part.cols for part in parts]), np.concatenate([part.vals for part in parts])
-    return Affine(np.concatenate(rows), cols, vals, const)
+    return Affine(np.concatenate(rows), cols, vals, const, is_merged)

@@ -155,9 +155,9 @@ class Builder:
         self, kind: str, heads: list[Affine], entries: Affine, groups: Array, maths: str, lazy: bool = False
     ) -> None:
         owners = np.concatenate([*[np.arange(len(head)) for head in heads], groups])
-        places = np.empty(len(owners), dtype=np.intp)
-        places[np.argsort(owners, kind="stable")] = np.arange(len(owners))
-        self._add(kind, Affine.stack([*heads, entries]).scatter(places, len(places)), np.bincount(owners), maths, lazy)
+        self._add(
+            kind, Affine.stack([*heads, entries])[np.argsort(owners, kind="stable")], np.bincount(owners), maths, lazy
+        )
 
     def _add(self, kind: str, rows: Affine, sizes: Array, maths: str, lazy: bool = False) -> None:
         if len(rows):
@@ -171,7 +171,7 @@ class Builder:
         return ConeProgram(
             objective.dense(np.arange(self.size))[0],
             float(objective.const[0]),
-            Affine.stack([rows for kind in KINDS for rows, _, _ in parts[kind]]).merged(),
+            Affine.stack([rows.merged() for kind in KINDS for rows, _, _ in parts[kind]]),
             Cones(counts[0], counts[1], *sizes),
             lower,
             upper,

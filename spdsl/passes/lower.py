@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from spdsl.base.arrays import Array, Matrix
+from spdsl.base.arrays import NO_INDEX, Array, Matrix
 from spdsl.base.errors import ModelError, Span
 from spdsl.base.limits import require_memory
 from spdsl.conic.affine import BYTES_PER_ENTRY, Affine
@@ -40,10 +40,11 @@ class Lowering:
 
     def require_pushed_down(self, rows: Affine, span: Span, both_ways: bool = False) -> None:
         """Refuse merged rows that would gain from a larger atom: the model would not be what its epigraph says."""
-        wrong = self.unknowns.curved(rows.cols) & (both_ways | (rows.vals < 0))
-        if not wrong.any():
+        curved = np.flatnonzero((self.unknowns["owner"] >= 0)[rows.cols]) if self.unknowns.owners else NO_INDEX
+        wrong = curved if both_ways else curved[rows.vals[curved] < 0]
+        if not len(wrong):
             return
-        owner = self.unknowns.owner_of(rows.cols[wrong][0])
+        owner = self.unknowns.owner_of(rows.cols[wrong[0]])
         text, place = owner.span.text, owner.span if span.start <= owner.span.start <= span.end else span
         if isinstance(owner.atom, atoms.COUNTS):
             hint = f"minimise it, or write {text} <= k: tiny values raise a count at no cost"

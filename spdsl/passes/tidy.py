@@ -20,8 +20,10 @@ def round_budgets(form: NormalForm) -> NormalForm:
     """A limit on a plain count is written with coefficients of 1, and rounded down."""
     rows = form.inequalities
     counting = form.is_indicator | form.mask(np.concatenate([NO_INDEX, *(rank.output for rank in form.ranks)]))
+    if not (counts := rows.within(counting)).any():
+        return form
     most, least = group_maxima(rows.rows, rows.vals, len(rows)), -group_maxima(rows.rows, -rows.vals, len(rows))
-    plain = rows.within(counting) & (most > 0) & (most <= least * (1 + TIE))
+    plain = counts & (most > 0) & (most <= least * (1 + TIE))
     if not plain.any():
         return form
     limit = -rows.const / np.where(plain, most, 1.0)
@@ -73,7 +75,7 @@ def extract_bounds(form: NormalForm) -> NormalForm:
     lower, upper, kept, moved = np.full(form.size, -np.inf), np.full(form.size, np.inf), [], 0
     for rows, equality in ((form.equalities, True), (form.inequalities, False)):
         single = rows.row_counts() == 1
-        if not equality:
+        if not equality and len(form.links):
             spent = rows.within(form.is_indicator) & (rows.const == 0) & (rows.row_counts() > 0)
             single |= spent & (group_maxima(rows.rows, -rows.vals, len(rows)) < 0)
         if single.any():
