@@ -17,7 +17,7 @@ ENTRY = "import sys; sys.path[:] = sys.argv[1:]; from spdsl.backends.child impor
 
 
 def run(backend: Backend, program: ConeProgram, settings: Settings, deadline: Deadline) -> Raw:
-    blind = backend.blind_seconds(program)
+    blind = backend.blind_seconds(program) + settings.careful * backend.careful_seconds(program)
     if blind < min(QUICK_SECONDS, max(0.1, deadline.remaining / 4)):
         return guarded(backend.solve, program, settings)
     return in_child(backend, program, settings, deadline)

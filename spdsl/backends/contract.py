@@ -1,7 +1,7 @@
 """What a backend is. It only translates: it is given a standard form, and nothing that it says is believed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -38,8 +38,9 @@ class Backend:
     solve: Callable[[ConeProgram, Settings], Raw]
     memory: Callable[[ConeProgram], float]  # bytes
     blind_seconds: Callable[[ConeProgram], float]  # roughly how long it may run with no way to stop it
-    prefers_few_unknowns: bool = field(default=False, kw_only=True)  # then it is given the dual, if that has fewer
     tolerance: float  # what to ask for, relative to the accuracy wanted
+    prefers_few_unknowns: bool = False  # then it is given the dual, if that has fewer
+    careful_seconds: Callable[[ConeProgram], float] = lambda program: 0.0  # how much longer a second try may run
 
 
 def factorisation_work(program: ConeProgram) -> float:

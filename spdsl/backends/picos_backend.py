@@ -84,19 +84,17 @@ def solve(solver: str, program: ConeProgram, settings: Settings) -> Raw:
     variables = [(unknowns, Affine.of(np.arange(program.size)))]
     problem, constraints = to_problem(program, variables)
     problem.set_objective("min", objective(program.cost, 0.0, variables))
-    tolerances = (
-        "abs_prim_fsb_tol",
-        "rel_prim_fsb_tol",
-        "abs_dual_fsb_tol",
-        "rel_dual_fsb_tol",
-        "abs_ipm_opt_tol",
-        "rel_ipm_opt_tol",
-    )
-    options: dict[str, Any] = dict.fromkeys(tolerances, 1e-7 if settings.careful else settings.tolerance)
+    # CVXOPT's residuals stall before its gap does, and it then takes many steps that gain nothing.
+    residual, gap = (1e-7, 1e-7) if settings.careful else (10 * settings.tolerance, settings.tolerance)
+    options: dict[str, Any] = {
+        f"{kind}_{name}_tol": tolerance
+        for kind in ("abs", "rel")
+        for name, tolerance in (("prim_fsb", residual), ("dual_fsb", residual), ("ipm_opt", gap))
+    }
     if solver == "cvxopt":
         options["max_iterations"] = 60
-        if settings.careful:  # the only factorisation that survives dependent equations
-            options["cvxopt_kktsolver"] = "ldl"
+        # Only LDL survives dependent equations. Left to choose, PICOS runs it whenever Cholesky stalls near the end.
+        options["cvxopt_kktsolver"] = "ldl" if settings.careful else "chol"
     elif math.isfinite(settings.seconds):
         options["timelimit"] = math.ceil(settings.seconds)
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
@@ -124,21 +122,23 @@ def _dense_rows(program: ConeProgram) -> float:
 
 
 def _memory(program: ConeProgram) -> float:
-    # PICOS tries a Cholesky factorisation and then, if that fails, LDL.
+    # For a Cholesky factorisation and, on a second try, LDL.
     return 8.0 * max(
         program.size * (program.size + _dense_rows(program)), float(program.size + program.cones.rows) ** 2
     )
 
 
 def _blind_seconds(program: ConeProgram) -> float:
-    by_cholesky = 1e-9 * float(program.size) ** 2 * _dense_rows(program) + 2e-5 * program.size * len(
-        program.cones.heads
-    )
-    return by_cholesky + 1e-10 * float(program.size + program.cones.rows) ** 3
+    return program.size * (1e-9 * program.size * _dense_rows(program) + 2e-5 * len(program.cones.heads))
+
+
+def _ldl_seconds(program: ConeProgram) -> float:
+    return 1e-10 * float(program.size + program.cones.rows) ** 3
 
 
 def backend(solver: str) -> Backend:
-    return Backend(solver, partial(solve, solver), _memory, _blind_seconds, tolerance=1e-2, prefers_few_unknowns=True)
+    run = partial(solve, solver)
+    return Backend(solver, run, _memory, _blind_seconds, 1e-2, prefers_few_unknowns=True, careful_seconds=_ldl_seconds)
 
 
 def named_problem(program: ConeProgram, maximise: bool) -> Any:

@@ -1,5 +1,6 @@
 """The entry point: the table of commands, and the one place where faults become exit statuses."""
 
+import gc
 import io
 import os
 import sys
@@ -65,3 +66,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         warn(f"error: {error}")
     return 2
+
+
+def script() -> int:
+    """`main`, as a whole process. Collecting the modules' objects, again and again, costs a tenth of a short run."""
+    gc.freeze()
+    status = main()
+    gc.freeze()
+    return status

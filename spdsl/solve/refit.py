@@ -34,9 +34,13 @@ class Refit:
 class Refitter:
     def __init__(self, tracker: Tracker, structures: Structures, deadline: Deadline, seed: int) -> None:
         self.tracker, self.form, self.structures, self.deadline = tracker, tracker.form, structures, deadline
-        self.random = np.random.default_rng(seed)
+        self.seed = seed
         self.effort = 0.0
         self._done: dict[bytes, Refit] = {}
+
+    @cached_property
+    def random(self) -> "np.random.Generator":
+        return np.random.default_rng(self.seed)
 
     @cached_property
     def program(self) -> ConeProgram:

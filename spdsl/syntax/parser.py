@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken, v_args
@@ -51,7 +52,9 @@ def model_too_long(name: str) -> LimitError:
 @cache
 def _parser() -> Lark:
     grammar = (resource_dir("grammars") / "spd.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", lexer="basic", postlex=_Layout(), transformer=_Builder())
+    # The tables are a pickle, so they are kept beside the bytecode and never in a shared temporary folder.
+    tables = str(Path(__file__).with_name("__pycache__") / "spd.lark.tables")
+    return Lark(grammar, parser="lalr", lexer="basic", postlex=_Layout(), transformer=_Builder(), cache=tables)
 
 
 class _Layout(PostLex):
