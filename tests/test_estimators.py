@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from spdsl.analysis.components import METHODS
+from spdsl.analysis.plan import METHODS
 from spdsl.estimators import SNV, BestSubsetRegressor, QuadraticClassifier, SparsePCA
 
 random = np.random.default_rng(0)

@@ -10,9 +10,10 @@ from random_models import least_norm
 
 import spdsl
 from spdsl.base.clock import NEVER
-from spdsl.engines import best_first, dspca, subset_search
+from spdsl.engines import best_first, subset_search
 from spdsl.engines.constrained import ConstrainedBounder
 from spdsl.engines.covariance import Covariance, SparseEigen
+from spdsl.engines.dspca_admm import Admm
 from spdsl.engines.pca_exact import ExactSearch
 from spdsl.engines.pca_points import fit
 from spdsl.engines.perspective import RidgeBounder
@@ -154,7 +155,7 @@ def test_a_limit_on_effort_gives_a_point_a_useful_bound_and_the_same_answer_twic
 
 def test_the_time_limit_keeps_the_best_so_far(noise):
     result = noise[0].solve(time_limit=0.2)
-    assert result.status == "feasible" and "time limit" in result.notes[-1]
+    assert result.status == "feasible" and "time limit" in result.notes[-1] and result.bound <= noise[1] * (1 + 1e-9)
 
 
 def test_ctrl_c_keeps_the_best_so_far(noise):
@@ -167,14 +168,14 @@ def test_ctrl_c_keeps_the_best_so_far(noise):
 
 
 def test_ctrl_c_inside_an_engine_keeps_its_bound(noise, monkeypatch):
-    calls, measure = itertools.count(), dspca._Admm._measure
+    calls, measure = itertools.count(), Admm._measure
 
-    def interrupting(self, dual):
+    def interrupting(self, *arguments, **options):
         if next(calls) == 8:
             raise KeyboardInterrupt
-        measure(self, dual)
+        measure(self, *arguments, **options)
 
-    monkeypatch.setattr(dspca._Admm, "_measure", interrupting)
+    monkeypatch.setattr(Admm, "_measure", interrupting)
     result = noise[0].solve("dspca")
     assert result.interrupted and result.objective < result.bound <= noise[1] * (1 + 1e-9)
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from spdsl.analysis.components import Plan, find_components
+from spdsl.analysis.components import find_components
+from spdsl.analysis.plan import Plan
 from spdsl.analysis.preparation import Preparation, moments, steps_in
 from spdsl.api.model import Model, template
 from spdsl.base.arrays import Array, with_fixed_sign
@@ -150,9 +151,8 @@ def _features(values: Array, design: Design) -> Features:
     if count is None:
         return Features(Preparation.standardising(values, "snv" in steps))
     preparation, covariance, _ = moments(Samples.of(values), steps - {"none"})
-    loadings = find_components(
-        covariance, Plan(count, design.nonzeros or values.shape[1], deflation="schur", seed=design.seed)
-    ).loadings
+    plan = Plan(count, design.nonzeros or values.shape[1], deflation="schur", seed=design.seed)
+    loadings = find_components(covariance, plan).loadings
     # Sparse components of spectra give nearly equal scores, so the features are those scores made uncorrelated.
     spreads, directions = np.linalg.eigh(covariance.times(loadings) @ loadings.T)
     kept = spreads > 1e-12 * spreads[-1]

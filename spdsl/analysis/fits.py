@@ -131,9 +131,8 @@ def load_fit(path: Path) -> Fit:
         )
         with np.errstate(all="ignore"):
             trial = features(np.ones((1, len(fit.columns or preparation.mean))))
-            if not np.isfinite(
-                classifier.decide(trial).reshape(len(classifier.classes)) if classifier else trial
-            ).all():
+            outcome = classifier.decide(trial).reshape(len(classifier.classes)) if classifier else trial
+            if not np.isfinite(outcome).all():
                 raise ValueError("a number is missing")
     except (KeyError, TypeError, ValueError, IndexError) as error:
         raise DataError(f"{path} is damaged: {error}") from None

@@ -39,9 +39,8 @@ def solve(program: ConeProgram, settings: Settings) -> Raw:
     listed += map(clarabel.PSDTriangleConeT, cones.semidefinite.tolist())
     no_quadratic = csc_array((program.size, program.size))
     # The matrix must be CSC: Clarabel reads a square CSR matrix as its transpose.
-    found = clarabel.DefaultSolver(
-        no_quadratic, program.cost, -program.matrix, program.rows.const, listed, options
-    ).solve()
+    solver = clarabel.DefaultSolver(no_quadratic, program.cost, -program.matrix, program.rows.const, listed, options)
+    found = solver.solve()
     status = str(found.status)
     return Raw(CLAIMS.get(status, "stopped"), np.array(found.x), np.array(found.z), status)
 

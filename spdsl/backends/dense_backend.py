@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from spdsl.backends.contract import FEASIBILITY, Backend, Raw, Settings
+from spdsl.backends.contract import FEASIBILITY, Backend, Claim, Raw, Settings
 from spdsl.backends.nt_scaling import Scaling, identity
 from spdsl.base.arrays import Array, dense, group_maxima, peak
 from spdsl.base.clock import Deadline
@@ -60,9 +60,8 @@ class _NormalEquations:
         self.transposed, kept = self.matrix.T.tocsr(), self.matrix[:, self.kept]
         self.links, self.curved = kept[self.served], kept[cones.round_rows]
         scalar = kept[: cones.round_rows.stop]
-        self.is_long = (np.diff(scalar.indptr) > 0.05 * len(self.kept) + 5) & (
-            np.arange(scalar.shape[0]) < cones.linear
-        )
+        self.is_long = np.diff(scalar.indptr) > 0.05 * len(self.kept) + 5
+        self.is_long[cones.linear :] = False
         self.long, self.short = scalar[self.is_long].toarray(), scalar[~self.is_long]
         self.blocks = [kept[block].T.tocsr() for _, block in cones.blocks()]
         self.anchor = self.equations.T @ self.equations if whole.zero else 0.0
@@ -145,19 +144,12 @@ def _iterate(program: ConeProgram, system: _NormalEquations, settings: Settings)
             gap / max(abs(float(cost @ x)), 1e-3),
         )
         if error < least:
-            best, least, since = (
-                Raw("solved" if error <= 100 * settings.tolerance else "stopped", x, np.append(y, dual), "stalled"),
-                error,
-                0,
-            )
-        if -(const @ dual + fixed @ y) > DIVERGED * peak(cost - unpriced) > 0 or -(cost @ x) > DIVERGED * max(
-            1.0, peak(const), peak(missed)
-        ):
-            return (
-                Raw("unbounded", x)
-                if cost @ x < const @ dual + fixed @ y
-                else Raw("infeasible", dual=np.append(y, dual))
-            )
+            claim: Claim = "solved" if error <= 100 * settings.tolerance else "stopped"
+            best, least, since = Raw(claim, x, np.append(y, dual), "stalled"), error, 0
+        value, priced = cost @ x, const @ dual + fixed @ y
+        dual_diverged = -priced > DIVERGED * peak(cost - unpriced) > 0
+        if dual_diverged or -value > DIVERGED * max(1.0, peak(const), peak(missed)):
+            return Raw("unbounded", x) if value < priced else Raw("infeasible", dual=np.append(y, dual))
         if error <= settings.tolerance or deadline.passed or ((since := since + 1) > 5 and least < 1e-3):
             break
         try:

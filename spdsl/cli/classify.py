@@ -163,9 +163,7 @@ def apply(
 ) -> int:
     """Scores or classes for new data, from a saved fit."""
     loaded = load_fit(Path(fit))
-    if (
-        header is None and loaded.columns
-    ):  # the fit knows its labels, however they are ordered and whatever they look like
+    if header is None and loaded.columns:  # the fit knows its labels, whatever their order and their look
         with suppress(DataError):
             first_row = opened(data, True)[0].columns or ()
             known = set(map(label_key, first_row)) & set(map(label_key, loaded.columns))

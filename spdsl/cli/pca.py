@@ -7,10 +7,12 @@ from typing import Annotated, Any
 import numpy as np
 from cyclopts import Parameter
 
-from spdsl.analysis import components as analysis
 from spdsl.analysis import pictures
 from spdsl.analysis.classifier import Features
+from spdsl.analysis.components import Components, find_components
 from spdsl.analysis.fits import Fit
+from spdsl.analysis.paths import penalty_for, trade_off
+from spdsl.analysis.plan import DEFLATIONS, METHODS, Plan
 from spdsl.analysis.preparation import given_covariance, moments, steps_in
 from spdsl.base.arrays import Array, Labels
 from spdsl.base.errors import ModelError
@@ -66,8 +68,8 @@ def pca(
     find_penalty: Annotated[
         bool, Parameter(help="Also report a penalty that gives PC1 its number of nonzeros.")
     ] = False,
-    method: Annotated[str, Parameter(help=", ".join(analysis.METHODS) + ".")] = "auto",
-    deflation: Annotated[str, Parameter(help=", ".join(analysis.DEFLATIONS) + ".")] = "projection",
+    method: Annotated[str, Parameter(help=", ".join(METHODS) + ".")] = "auto",
+    deflation: Annotated[str, Parameter(help=", ".join(DEFLATIONS) + ".")] = "projection",
     shared: Annotated[bool, Parameter(help="All components use one set of variables.")] = False,
     bands: Annotated[
         int | None, Parameter(help="Keep bands of this many neighbours whole; nonzeros then counts bands.")
@@ -91,14 +93,14 @@ def pca(
     number = (
         components if components is not None else len(counts) if counts and len(counts) > 1 else min(2, samples.width)
     )
-    plan = analysis.Plan(number, counts, penalty, method, deflation, shared, bands, time_limit, seed)
+    plan = Plan(number, counts, penalty, method, deflation, shared, bands, time_limit, seed)
     budgets = plan.budgets(samples.width)
     with progress.solving():
         preparation, matrix, count = (given_covariance if covariance else moments)(samples, steps_in(preprocess))
-        found = analysis.find_components(matrix, plan)
+        found = find_components(matrix, plan)
         summary = _summary(found, samples, count)
         if find_penalty:
-            summary["penalty_for_nonzeros"] = analysis.penalty_for(matrix, int(budgets[0]), plan)
+            summary["penalty_for_nonzeros"] = penalty_for(matrix, int(budgets[0]), plan)
     emit(as_json, summary, _text(summary, samples.columns))
     if folder:
         fit = Fit(samples.columns, Features(preparation, found.loadings), left_out=left_out)
@@ -117,7 +119,7 @@ def _counts(nonzeros: str | None, sparsity: float | None, units: int) -> list[in
         raise ModelError(f"--nonzeros takes whole numbers, not {nonzeros}") from None
 
 
-def _summary(found: analysis.Components, samples: Samples, count: int) -> dict[str, Any]:
+def _summary(found: Components, samples: Samples, count: int) -> dict[str, Any]:
     listed = [{**vars(each), "support": support_of(each.loadings, (samples.columns, None))} for each in found.found]
     ratios = {"adjusted_variance_ratio": found.adjusted_ratio, "pca_variance_ratio": found.pca_ratio}
     return plain({"components": listed, **ratios, "samples": count or None, "variables": samples.width})
@@ -153,7 +155,7 @@ def _runs(used: Array, labels: Labels) -> str:
 def _write(
     folder: Path,
     fit: Fit,
-    found: analysis.Components,
+    found: Components,
     matrix: Covariance,
     summary: dict[str, Any],
     samples: Samples | None,
@@ -170,7 +172,7 @@ def _write(
     )
     names = fit.columns or range(1, matrix.size + 1)
     write_csv(folder / "loadings.csv", [["variable", *fit.outputs], *zip(names, *found.loadings.tolist(), strict=True)])
-    by_penalty, by_count = analysis.trade_off(matrix)
+    by_penalty, by_count = trade_off(matrix)
     drawn = {
         "scree.png": pictures.scree(found),
         "loadings.png": pictures.loadings(found, fit.columns),

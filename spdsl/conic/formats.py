@@ -49,9 +49,8 @@ def _lean(program: ConeProgram) -> ConeProgram:
     reduced = reduce(
         replace(program, lower=np.where(unused, held, program.lower), upper=np.where(unused, held, program.upper))
     )
-    return standardise(
-        program if reduced.conflict is not None or reduced.program.size == 0 else reduced.program
-    ).program
+    usable = reduced.conflict is None and reduced.program.size > 0
+    return standardise(reduced.program if usable else program).program
 
 
 def _entries(rows: Affine) -> tuple[Array, Array, Array]:

@@ -53,13 +53,16 @@ class Table:
             raise DataError(f'{self.name} has no column "{name}"', hint=suggestion(name, self.columns))
         return found[0]
 
+    def _holds_text(self, at: int) -> bool:
+        if at not in self.words:
+            return False
+        return not np.isin(np.char.lower(self.words[at][np.isnan(self.values[:, at])]), list(MISSING)).all()
+
     def column(self, name: str) -> Array:
         """One column with no empty cell: as text if it holds any, else as numbers."""
         if self._is_row_title(name):
             cells = np.array(self.rows)
-        elif (at := self.position(name)) in self.words and not np.isin(
-            np.char.lower(self.words[at][np.isnan(self.values[:, at])]), list(MISSING)
-        ).all():
+        elif self._holds_text(at := self.position(name)):
             cells = self.words[at]
         else:
             return self.pick([at]).numbers()[:, 0]

@@ -166,9 +166,8 @@ class _Newton:
         best = np.minimum(np.maximum(pull / diagonal, problem.lower), problem.upper)
         worth = (best * (2 * pull - diagonal * best))[names] - problem.penalty
         most, total = taken(worth, np.searchsorted(names, chosen), problem.budget), np.abs(x).sum()
-        terms = (total + np.abs(multipliers).sum() + np.abs(problem.pull).max(initial=0.0)) * (
-            total + np.abs(best[names]).sum()
-        )
+        steepest = total + np.abs(multipliers).sum() + np.abs(problem.pull).max(initial=0.0)
+        terms = steepest * (total + np.abs(best[names]).sum())
         terms += abs(most) + np.abs(multipliers) @ np.abs(problem.limits)
         return float(-x @ image - 2 * multipliers @ problem.limits - most - 1e-14 * terms), worth
 

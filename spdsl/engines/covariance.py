@@ -24,8 +24,20 @@ def top_eigenpairs(matrix: Array, count: int = 1) -> tuple[Array, Array]:
         values, vectors, found, _, failed = dsyevr(matrix.T, range="I", il=side - count + 1, iu=side)
         if not failed and found == count:
             return values[count - 1 :: -1], vectors[:, ::-1]
-    values, vectors = np.linalg.eigh(matrix)
-    return values[: -count - 1 : -1], vectors[:, : -count - 1 : -1]
+    values, vectors = every_eigenpair(matrix)
+    return values[:count], vectors[:, :count]
+
+
+def every_eigenpair(matrix: Array, single: bool = False) -> tuple[Array, Array]:
+    """As `top_eigenpairs`. With `single`, a large matrix is decomposed in single precision."""
+    if single and len(matrix) > 4 * SMALL_SIDE:
+        from scipy.linalg import eigh  # NumPy's always works in double precision
+
+        found = eigh(matrix.astype(np.float32), driver="evd", check_finite=False)
+        values, vectors = (part.astype(float) for part in found)
+    else:
+        values, vectors = np.linalg.eigh(matrix)
+    return values[::-1], vectors[:, ::-1]
 
 
 def _lanczos(matrix: Array) -> tuple[float, Array] | None:

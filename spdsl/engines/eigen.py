@@ -71,9 +71,8 @@ class _State:
         root_energy = np.sqrt(np.where(sound, energy, 1.0))
         # Where that is unsafe, the positive part of B_i serves.
         plain = np.sqrt(np.maximum(1 - self.level / np.maximum(self.lengths, 1e-300), 0.0))
-        self.factors = self.columns * np.where(sound, along / root_energy, plain) - direction * (
-            sound * self.level / root_energy
-        )
+        own_share, common_share = np.where(sound, along / root_energy, plain), sound * self.level / root_energy
+        self.factors = self.columns * own_share - direction * common_share
         self.gram = self.factors @ self.factors.T
         self.top = float(np.linalg.eigvalsh(self.gram)[-1])
         self.conditioning = np.where(sound, along**2 / root_energy**2, 1.0)

@@ -37,9 +37,8 @@ class ExactSearch:
         if problem.orthogonal is not None:
             charge = STIFFNESS * peak(self.matrix) * (problem.orthogonal @ problem.orthogonal.T)
             self.matrix, self.floor, self.noise = self.matrix - charge, -np.inf, 1e3 * self.noise
-        self.limits = problem.simple_bounds(
-            with_eigenvalue=problem.penalty > 0 or 2 * problem.budget > covariance.size or covariance.size <= 30
-        )[: len(self.names)]
+        worth_eigenvalue = problem.penalty > 0 or 2 * problem.budget > covariance.size or covariance.size <= 30
+        self.limits = problem.simple_bounds(worth_eigenvalue)[: len(self.names)]
         self.counts = np.arange(1, len(self.limits) + 1)
         known = np.array([fact for fact in covariance.proven if problem.penalty >= fact[2]]).reshape(-1, 3)
         self._lower_limits(known[:, :1], known[:, 1:2])
@@ -66,9 +65,9 @@ class ExactSearch:
 
     def descend(self) -> Search:
         """Prove ever lower bounds, for when `prove` will not end in time."""
-        while np.isfinite(self.reached) and self.bound - self.reached > 10 * max(
-            self.allowance(self.reached), self.noise
-        ):
+        while np.isfinite(self.reached):
+            if self.bound - self.reached <= 10 * max(self.allowance(self.reached), self.noise):
+                return
             target = self.bound - RUNG * (self.bound - self.reached)
             while self.bound > target + self.noise / 2 and self.reached < target:
                 yield from self._test(target)

@@ -153,9 +153,8 @@ def gaussian_supports(
         (scores > level).sum(axis=1) if problem.penalty else np.full(draws, problem.budget), 1, problem.budget
     )
     ranked = np.argsort(-scores, axis=1)
-    worth = np.cumsum(np.take_along_axis(scores, ranked, axis=1) - problem.penalty, axis=1)[
-        np.arange(draws), counts - 1
-    ]
+    totals = np.cumsum(np.take_along_axis(scores, ranked, axis=1) - problem.penalty, axis=1)
+    worth = totals[np.arange(draws), counts - 1]
     return [ranked[at, : counts[at]] for at in largest(worth, DRAWS_KEPT)]
 
 

@@ -85,9 +85,8 @@ def stepwise(problem: Regression, support: Array = NO_INDEX, deadline: Deadline 
     while not deadline.passed:
         support, beta = current.support, current.coefficients
         rows, unit = problem.gram_rows(support), np.sqrt(lengths[support]) + 1e-300
-        inverse = np.linalg.inv(rows[:, support] / np.outer(unit, unit) + 1e-13 * np.eye(len(support))) / np.outer(
-            unit, unit
-        )
+        sizes = np.outer(unit, unit)
+        inverse = np.linalg.inv(rows[:, support] / sizes + 1e-13 * np.eye(len(support))) / sizes
         through, pivots = inverse @ rows, np.abs(np.diag(inverse))
         outside = lengths - np.einsum("ij,ij->j", rows, through)
         pull, least = problem.correlations - beta @ rows, 1e-12 * lengths + 1e-300
@@ -101,9 +100,8 @@ def stepwise(problem: Regression, support: Array = NO_INDEX, deadline: Deadline 
         if len(support) and losses.min() < problem.penalty:
             options.insert(0, np.delete(support, losses.argmin()))
         if len(support) and not options:
-            swapped = (pull + through * (beta / pivots)[:, None]) ** 2 / np.maximum(
-                outside + through**2 / pivots[:, None], least
-            )
+            apart = np.maximum(outside + through**2 / pivots[:, None], least)
+            swapped = (pull + through * (beta / pivots)[:, None]) ** 2 / apart
             swapped[:, support] = 0.0
             out, new = np.unravel_index((swapped - losses[:, None]).argmax(), swapped.shape)
             if swapped[out, new] > losses[out] + problem.noise:

@@ -7,7 +7,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from spdsl.analysis import components
+from spdsl.analysis.components import find_components
+from spdsl.analysis.paths import penalty_for
+from spdsl.analysis.plan import Plan
 from spdsl.analysis.preparation import given_covariance, moments, steps_in
 from spdsl.base.arrays import Array
 from spdsl.data import preprocess
@@ -63,16 +65,15 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.time_limit = time_limit
         self.random_state = random_state
 
-    def _plan(self) -> components.Plan:
+    def _plan(self) -> Plan:
         choices = self.n_components, self.n_nonzero, self.penalty, self.method, self.deflation, self.shared, self.bands
-        return components.Plan(*choices, self.time_limit, self.random_state or 0)
+        return Plan(*choices, self.time_limit, self.random_state or 0)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         samples = Samples.of(validate_data(self, X, dtype=float, ensure_min_samples=1 if self.covariance else 2))
-        self._preparation, self._covariance, _ = (given_covariance if self.covariance else moments)(
-            samples, steps_in(self.preprocess)
-        )
-        found = components.find_components(self._covariance, self._plan())
+        prepare = given_covariance if self.covariance else moments
+        self._preparation, self._covariance, _ = prepare(samples, steps_in(self.preprocess))
+        found = find_components(self._covariance, self._plan())
         self.components_, self.mean_ = found.loadings, self._preparation.mean
         self.explained_variance_ = np.array([each.variance for each in found.found])
         self.bound_ = np.array([each.bound for each in found.found], dtype=float)
@@ -100,4 +101,4 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def penalty_for(self, n_nonzero: int) -> float | None:
         """A penalty that gives the first component this many nonzeros on the fitted data, or None if none does."""
         check_is_fitted(self)
-        return components.penalty_for(self._covariance, n_nonzero, self._plan())
+        return penalty_for(self._covariance, n_nonzero, self._plan())

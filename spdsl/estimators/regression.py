@@ -57,9 +57,8 @@ class BestSubsetRegressor(RegressorMixin, BaseEstimator):
         )
         data = {"X": center(X), "y": center(y[:, None])} if self.fit_intercept else {"X": X, "y": y}
         data |= {"n_nonzero": budget, "penalty": self.penalty or 0.0, "ridge": self.ridge}
-        result = parse(MODEL.format(sign="nonneg" * bool(self.positive)), data).solve(
-            gap=self.gap, time_limit=self.time_limit
-        )
+        model = parse(MODEL.format(sign="nonneg" * bool(self.positive)), data)
+        result = model.solve(gap=self.gap, time_limit=self.time_limit)
         if result.interrupted:
             raise KeyboardInterrupt
         if result.objective is None:

@@ -29,9 +29,7 @@ class Inputs:
     folder: Path
     files: dict[str, tuple[str, Table]] = field(default_factory=dict)  # each parameter's file, as it was read
 
-    checked: dict[str, tuple[Table, Node]] = field(
-        default_factory=dict
-    )  # parameters whose attributes are known to hold
+    checked: dict[str, tuple[Table, Node]] = field(default_factory=dict)  # those whose attributes are known to hold
 
     def changed(self, data: Mapping[str, Any]) -> "Inputs":
         """The same inputs but for these. Nothing else is read again."""

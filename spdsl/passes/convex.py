@@ -60,12 +60,11 @@ def above_squares(out: Builder, residuals: Affine, maths: str) -> Affine:
     return above
 
 
-def add_constraints(out: Builder, form: NormalForm) -> list[str]:
-    """Add the convex side of each quadratic constraint. Returns the labels of those that are not kept whole."""
+def add_constraints(out: Builder, form: NormalForm) -> None:
+    """Add the convex side of each quadratic constraint."""
     for row in form.quadratics:
         if row.function.convex:
             at_most_zero(out, row.function, row.label)
-    return list(dict.fromkeys(row.label for row in form.quadratics if not row.convex))
 
 
 def add_objective(out: Builder, function: Quadratic) -> Affine:

@@ -175,9 +175,8 @@ class NormalForm:
         values, index = -known[rest.rows[alone]] / rest.vals[alone] + 0.0, rest.cols[alone]
         allowed = np.clip(values, lower[index], upper[index])
         lower[index] = upper[index] = allowed
-        if (np.abs(known) > noise)[counts == 0].any() or (
-            np.abs((allowed - values) * rest.vals[alone]) > noise[rest.rows[alone]]
-        ).any():
+        out_of_bounds = np.abs((allowed - values) * rest.vals[alone]) > noise[rest.rows[alone]]
+        if out_of_bounds.any() or (np.abs(known) > noise)[counts == 0].any():
             lower[0], upper[0] = 1.0, 0.0
 
     @cached_property

@@ -44,9 +44,8 @@ class Quadratic:
             if not alone.all():
                 squares.append((left[np.flatnonzero(~alone)], weights[~alone]))
         used = [cols for cols, _ in singles] + [part.variables for part, _ in squares]
-        index = Affine.of(
-            np.concatenate([NO_INDEX, *used, *(part.variables for pair in pairs for part in pair[:2])])
-        ).variables
+        used += [part.variables for pair in pairs for part in pair[:2]]
+        index = Affine.of(np.concatenate([NO_INDEX, *used])).variables
         diagonal = sum(
             (group_sums(np.searchsorted(index, cols), vals, len(index)) for cols, vals in singles), np.zeros(len(index))
         )

@@ -73,7 +73,7 @@ def _in_ball(context: Context, ball: Ball, equations: Affine, inequalities: Affi
         _bordered(out, basis, weights, np.zeros((len(basis), len(basis))), border, Affine.constant(1.0), maths)
         return out.build(convex.add_objective(out, form.objective))
 
-    dropped = [row.label for row in form.quadratics if not row.convex] + context.unranked()
+    dropped = context.not_convex() + context.unranked()
     lines = ["card(x) becomes sum(u), with 0 <= u <= 1", f"{maths}, with c == b or c <= b"]
     return Relaxation(
         lines,

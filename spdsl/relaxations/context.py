@@ -8,7 +8,7 @@ import numpy as np
 from spdsl.conic.affine import Affine
 from spdsl.conic.program import Builder
 from spdsl.engines.covariance import Covariance
-from spdsl.passes import box
+from spdsl.passes import box, convex
 from spdsl.passes.convex import Box
 from spdsl.passes.form import NormalForm
 from spdsl.relaxations.contract import Decline
@@ -106,6 +106,16 @@ class Context:
 
     def unranked(self) -> list[str]:
         return [rank.label for rank in self.form.ranks]
+
+    def not_convex(self) -> list[str]:
+        return [row.label for row in self.form.quadratics if not row.convex]
+
+    def bounded_start(self) -> Builder:
+        """The convex constraints, with each entry under a card tied to its indicator by the derived bounds."""
+        out = convex.start(self.form, self.box)
+        convex.add_constraints(out, self.form)
+        link_by_bounds(out, self.form, self.box)
+        return out
 
 
 def link_by_bounds(out: Builder, form: NormalForm, bounds: Box) -> None:

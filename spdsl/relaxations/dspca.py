@@ -15,6 +15,8 @@ from spdsl.conic.program import Builder, ConeProgram
 from spdsl.engines import dspca as engine
 from spdsl.engines import pca_points
 from spdsl.engines.covariance import null_basis
+from spdsl.engines.dspca_admm import leading_vector
+from spdsl.engines.dspca_dual import MOST_COUPLED, Certificate, Problem
 from spdsl.relaxations.context import Context
 from spdsl.relaxations.contract import USUAL_ACCURACY, Decline, Engine, Hints, Outcome, Relaxation, Request
 from spdsl.relaxations.sphere import Sphere
@@ -96,13 +98,11 @@ def _program(sphere: Sphere) -> ConeProgram:
 
 def _engine(sphere: Sphere) -> Engine | None:
     given = sphere.problem
-    if sphere.l1_limit < 1 or (
-        given.orthogonal is not None and given.orthogonal.any(axis=1).sum() > engine.MOST_COUPLED
-    ):
+    if sphere.l1_limit < 1 or (given.orthogonal is not None and given.orthogonal.any(axis=1).sum() > MOST_COUPLED):
         return None
-    problem = engine.Problem(given.covariance, min(given.budget, sphere.l1_limit), given.penalty, given.orthogonal)
+    problem = Problem(given.covariance, min(given.budget, sphere.l1_limit), given.penalty, given.orthogonal)
 
-    def to_form(value: float, certificate: engine.Certificate) -> Bound:
+    def to_form(value: float, certificate: Certificate) -> Bound:
         if sphere.solid and sphere.l1_limit < given.budget:  # a limit on ||x||_1 does not shrink with x
             value = max(value, problem.budget * (certificate.top_level(problem) - problem.penalty))
         return Bound(sphere.to_form(value))
@@ -138,7 +138,7 @@ def _engine(sphere: Sphere) -> Engine | None:
         if len(np.unique(working % given.covariance.size)) < len(working):
             raise ValueError("the working set repeats a variable")
         block = np.array(saved["block"], float).reshape(len(working), len(working))
-        certificate = engine.Certificate(working, block, float(saved["level"]), np.array(saved["vector"], float))
+        certificate = Certificate(working, block, float(saved["level"]), np.array(saved["vector"], float))
         return to_form(certificate.bound(problem), certificate)
 
     side = given.covariance.size
@@ -148,7 +148,7 @@ def _engine(sphere: Sphere) -> Engine | None:
 def _hints(sphere: Sphere, index: Array, lifted: Array, request: Request) -> Hints:
     """Supports from X's diagonal and its leading eigenvector, improved by swaps."""
     problem = sphere.problem
-    leading, weights = engine.leading_vector(lifted), np.maximum(np.diag(lifted), 0.0)
+    leading, weights = leading_vector(lifted), np.maximum(np.diag(lifted), 0.0)
     count = (
         min(problem.budget, max(1, int((weights > 1e-4 * weights.max()).sum()))) if problem.penalty else problem.budget
     )

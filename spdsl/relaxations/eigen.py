@@ -85,19 +85,10 @@ class _Psi:
         problem, kept, shift = self._reduced()
         if len(kept) == 0:
             return Outcome("native", self._to_form(0.0, shift), {}, self.hints(np.zeros((0, 0)), 0.0, request), True)
-        start = self.given.covariance.root[0] @ self.sphere.component(request.deadline).vector(
-            self.given.covariance.size
-        )
-        found = engine.solve(
-            problem,
-            start,
-            request.accuracy or 1e-7,
-            request.deadline,
-            request.settle(CHEAP_EFFORT, 6e-8),
-        )
-        attained = self.sphere.component(request.deadline).value >= (found.bound + shift) * (
-            1 - (request.accuracy or 1e-7)
-        )
+        known, accuracy = self.sphere.component(request.deadline), request.accuracy or 1e-7
+        start = self.given.covariance.root[0] @ known.vector(self.given.covariance.size)
+        found = engine.solve(problem, start, accuracy, request.deadline, request.settle(CHEAP_EFFORT, 6e-8))
+        attained = known.value >= (found.bound + shift) * (1 - accuracy)
         hints = self.hints(found.certificate.lifted, found.certificate.level, request, attained)
         return Outcome(
             "native",

@@ -7,7 +7,7 @@ import numpy as np
 
 from spdsl.conic.program import ConeProgram
 from spdsl.passes import convex
-from spdsl.relaxations.context import Context, link_by_bounds
+from spdsl.relaxations.context import Context
 from spdsl.relaxations.contract import Decline, Relaxation
 
 
@@ -20,9 +20,7 @@ def l1(context: Context) -> Relaxation | Decline:
     notes = []
 
     def build() -> ConeProgram:
-        out = convex.start(form, context.box)
-        convex.add_constraints(out, form)
-        link_by_bounds(out, form, context.box)
+        out = context.bounded_start()
         lower, upper = (end[form.links.variable] for end in context.box)
         if endless := int((np.isinf(lower) | np.isinf(upper)).sum()):
             notes.append(
@@ -32,5 +30,5 @@ def l1(context: Context) -> Relaxation | Decline:
         return out.build(convex.add_objective(out, form.objective))
 
     maths = ["card(w) becomes sum(u), with 0 <= u <= 1", "L .* u <= w <= M .* u, for derived bounds L and M"]
-    dropped = [row.label for row in form.quadratics if not row.convex] + context.unranked()
+    dropped = context.not_convex() + context.unranked()
     return Relaxation(maths, build, found.entries + 4 * len(form.links), found.sides, dropped, notes, needs_bounds=True)

@@ -11,7 +11,7 @@ from spdsl.conic.program import Builder, ConeProgram
 from spdsl.model.atoms import Spectral
 from spdsl.passes import convex
 from spdsl.passes.form import Epigraph
-from spdsl.relaxations.context import Context, link_by_bounds
+from spdsl.relaxations.context import Context
 from spdsl.relaxations.contract import Decline, Relaxation
 
 
@@ -24,18 +24,13 @@ def nuclear(context: Context) -> Relaxation | Decline:
     notes = []
 
     def build() -> ConeProgram:
-        out = convex.start(form, context.box)
-        convex.add_constraints(out, form)
-        link_by_bounds(out, form, context.box)
+        out = context.bounded_start()
         for rank in form.ranks:
-            for output, entries, limit in zip(
-                rank.output, matrices(rank), _spectral_limits(context, rank), strict=True
-            ):
+            limits = _spectral_limits(context, rank)
+            for output, entries, limit in zip(rank.output, matrices(rank), limits, strict=True):
                 if np.isfinite(limit):
-                    norm = (
-                        sum(Affine.of(np.diag(part)).sum() for part in enclose(out, entries, rank.atom.shape, limit))
-                        * 0.5
-                    )
+                    first, second = enclose(out, entries, rank.atom.shape, limit)
+                    norm = Affine.of(np.append(np.diag(first), np.diag(second))).sum() * 0.5
                     out.nonneg(Affine.of([output]) * limit - norm, f"||E||_* <= M * {rank.label}")
                 else:
                     notes.append(
@@ -46,16 +41,8 @@ def nuclear(context: Context) -> Relaxation | Decline:
 
     sides = [sum(rank.atom.shape) for rank in form.ranks]
     maths = ["[W1, E; E', W2] >> 0", "(trace(W1) + trace(W2)) / 2 <= M * rank(E), for a derived bound M on ||E||_2"]
-    dropped = [row.label for row in form.quadratics if not row.convex]
-    return Relaxation(
-        maths,
-        build,
-        found.entries + sum(side**2 for side in sides),
-        found.sides + sides,
-        dropped,
-        notes,
-        needs_bounds=True,
-    )
+    entries = found.entries + sum(side**2 for side in sides)
+    return Relaxation(maths, build, entries, found.sides + sides, context.not_convex(), notes, needs_bounds=True)
 
 
 def matrices(rank: Epigraph) -> list[Affine]:

@@ -61,7 +61,7 @@ def perspective(context: Context) -> Relaxation | Decline:
     def build() -> ConeProgram:
         return _program(context, functions, [_split(form, function) for function in functions] if native else splits)
 
-    dropped = [row.label for row in form.quadratics if not row.convex] + context.unranked()
+    dropped = context.not_convex() + context.unranked()
     return Relaxation(maths, build, found.entries + 6 * len(form.links), found.sides, dropped, engine=native)
 
 

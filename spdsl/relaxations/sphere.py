@@ -94,9 +94,8 @@ class Sphere:
             value, y[support] = replace(self.problem, penalty=0.0).refit(support)
         point, indicators = self.point(with_fixed_sign(y)), self.form.is_indicator
         point[indicators] = box[0][indicators]
-        return Bound(
-            self.to_form(value + self.problem.covariance.rounding) + self.form.cost[indicators] @ point[indicators]
-        ), point
+        charge = self.form.cost[indicators] @ point[indicators]
+        return Bound(self.to_form(value + self.problem.covariance.rounding) + charge), point
 
     def with_positive_part(self) -> "Sphere | None":
         """For y of one sign, the negative entries of the matrix only lower the objective, so they can go."""
@@ -192,9 +191,8 @@ def _l1_limit(form: NormalForm, index: Array, scale: Array) -> tuple[float, Arra
     rows, limit, limiting = form.inequalities, np.inf, np.zeros(len(form.inequalities), dtype=bool)
     for at in np.flatnonzero(rows.within(owner >= 0) & (rows.row_counts() >= max(1, len(index)))).tolist():
         row = rows[[at]]
-        least = (np.bincount(owner[row.cols], row.vals * weight[row.cols], form.size)[index] / scale).min(
-            initial=np.inf
-        )
+        weights = np.bincount(owner[row.cols], row.vals * weight[row.cols], form.size)[index]
+        least = (weights / scale).min(initial=np.inf)
         if least > 0:
             limit, limiting[at] = min(limit, max(0.0, -row.const[0] / least) ** 2), True
     return float(limit), limiting

@@ -97,9 +97,8 @@ def sections(model: BoundModel, context: Context, relaxation: Relaxation | None)
             found["conic form"] = [f"{program.cones.kind}: {program.describe_size()}", *_capped(blocks)]
         else:
             found["conic form"] = [f"about {relaxation.entries:,.0f} coefficients; not formed here"]
-        found["dropped"] = [
-            f"{what}: the bound holds without this, and points still obey it" for what in relaxation.dropped
-        ] or ["nothing"]
+        reasons = [f"{what}: the bound holds without this, and points still obey it" for what in relaxation.dropped]
+        found["dropped"] = reasons or ["nothing"]
         found["dropped"] += list(relaxation.notes)
         if relaxation.engine:
             found["solver"] = ["native: an engine exploits this structure, and never builds the conic form"]

@@ -95,9 +95,8 @@ def sweep(rows: Sequence[Answer]) -> Any:
     along = max(points[0], key=lambda name: len({str(point[name]) for point in points})) if points else ""
     curves: dict[str, list[Answer]] = {}
     for row, point in zip(rows, points, strict=True):
-        curves.setdefault(
-            ", ".join(f"{name} = {shown(value)}" for name, value in point.items() if name != along), []
-        ).append(row)
+        label = ", ".join(f"{name} = {shown(value)}" for name, value in point.items() if name != along)
+        curves.setdefault(label, []).append(row)
     for number, (others, curve) in enumerate(curves.items()):
         values = [(row.data or {})[along] for row in curve]
         numeric = all(isinstance(value, Real) for value in values)

@@ -55,15 +55,12 @@ def variable(answer: Answer, name: str) -> tuple[str, Rows]:
         if values.shape[1] > WIDEST_MATRIX or len(values) > MOST_ENTRIES:
             return f"{name}: a {shape} matrix (--json shows it)", []
         row_labels, column_labels = answer.labels[name]
-        body = [
-            [row_labels[at]] * bool(row_labels) + [figure(float(cell), 6) for cell in row]
-            if row_labels
-            else [figure(float(cell), 6) for cell in row]
-            for at, row in enumerate(values)
-        ]
-        return f"{name}: {shape}", [[""] * bool(row_labels) + list(column_labels)] * bool(
-            column_labels
-        ) + body if column_labels else body
+        table = [[figure(float(cell), 6) for cell in row] for row in values]
+        if row_labels:
+            table = [[label, *row] for label, row in zip(row_labels, table, strict=True)]
+        if column_labels:
+            table.insert(0, [""] * bool(row_labels) + list(column_labels))
+        return f"{name}: {shape}", table
     listed: Rows = [[label, f"{value: .6g}"] for label, value in entries(answer, name, sparse)]
     more = [["...", f" {len(listed) - MOST_ENTRIES} more (--json shows them)"]] if len(listed) > MOST_ENTRIES else []
     return (

@@ -47,13 +47,8 @@ def close_the_gap(run: Run, hints: tuple[np.ndarray, ...]) -> None:
     run.drain(structured.first_points(run) if options.heuristics and not (warm and tracker.best) else iter(()))
     if options.conic_solver:  # a solver that was asked for by name has its say first
         with suppress(ModelError):
-            run.drain(
-                _relaxed(
-                    run,
-                    table.choose("auto", Context(run.structures), options.solver, options.time_limit / 10).name,
-                    wait=False,
-                )
-            )
+            first = table.choose("auto", Context(run.structures), options.solver, options.time_limit / 10)
+            run.drain(_relaxed(run, first.name, wait=False))
     main, looser, spare = structured.searches(run)
     proofs = [_Turn(search, spent=1e-6) for search in main]
     turns = [_Turn(search, 0.3, spent=0.1) for search in spare] + proofs
@@ -68,6 +63,8 @@ def close_the_gap(run: Run, hints: tuple[np.ndarray, ...]) -> None:
         _take_turns(run, turns, until=proofs)
         turns = []
     _take_turns(run, turns + [replace(turn, spent=turn.spent + 0.01 * bool(main)) for turn in general])
+    if not tracker.done:
+        structured.last_bound(run)
 
 
 def _take_turns(run: Run, turns: list[_Turn], until: list[_Turn] | None = None) -> None:
@@ -106,10 +103,9 @@ def _relaxed(run: Run, name: str, wait: bool = True, native_only: bool = False) 
         yield Step(effort=seconds, wait=0.0 if outcome.converged else 10 * FIRST_LOOK * (effort < np.inf))
         if outcome.converged:
             break
-    for relaxed in (
-        outcome.hints.relaxed if run.options.heuristics and not (structured.is_exact(run) and found.engine) else ()
-    ):
-        yield from run.heuristics.round(relaxed)
+    if run.options.heuristics and not (structured.is_exact(run) and found.engine):
+        for relaxed in outcome.hints.relaxed:
+            yield from run.heuristics.round(relaxed)
 
 
 def _general(run: Run) -> list[_Turn]:
@@ -119,40 +115,35 @@ def _general(run: Run) -> list[_Turn]:
         nodes, others = ["nuclear"], ["strong"]
     elif form.convex_apart_from_choices:
         nodes, others = ["perspective", "l1"], ["shor"]
+    elif side <= STRONG_NODES:
+        nodes, others = ["strong"], []
+    elif side <= SHOR_NODES:
+        nodes, others = ["shor"], ["strong"]
     else:
-        nodes, others = (
-            (["strong"], [])
-            if side <= STRONG_NODES
-            else (["shor"], ["strong"])
-            if side <= SHOR_NODES
-            else (["l1", "dd"], ["shor"])
-        )
-
-    def tree() -> Search:
-        yield from _limited(general_points(run), 0.02)
-        if isinstance(sphere := run.structures.sphere, Sphere) and side > STRONG_NODES and len(form.choices):
-            yield from BranchAndBound(sphere, run.heuristics, None, run.options.heuristics).search()
-            return
-        for name in nodes:
-            found = table.relax(name, Context(run.structures))
-            if not isinstance(found, Decline) and found.conic_seconds <= max(
-                min(run.deadline.remaining, run.options.effort), 1.0
-            ):
-                run.solver = run.options.conic_solver or (run.solver if structured.is_exact(run) else None)
-                yield from _relaxed(run, name, wait=False)
-                if len(form.choices):
-                    found = rebuilt(found, run.context(), "sdp")
-                    yield from BranchAndBound(
-                        found, run.heuristics, run.options.conic_solver, run.options.heuristics
-                    ).search()
-                    if not run.tracker.done and not form.convex_apart_from_choices:
-                        run.tracker.notes.append(
-                            "the model is not convex even on a fixed support, so the search leaves a gap"
-                        )
-                return
-
-    turns = [_Turn(tree()), _Turn(chain.from_iterable(more_points(run)), 0.3, spent=0.01)]
+        nodes, others = ["l1", "dd"], ["shor"]
+    turns = [_Turn(_tree(run, nodes, side)), _Turn(chain.from_iterable(more_points(run)), 0.3, spent=0.01)]
     return turns + [_Turn(_relaxed(run, name), 0.2, spent=0.005) for name in others]
+
+
+def _tree(run: Run, recipes: list[str], side: int) -> Search:
+    """Branch and bound, on the first of the recipes that applies and is affordable."""
+    form, options = run.form, run.options
+    yield from _limited(general_points(run), 0.02)
+    if isinstance(sphere := run.structures.sphere, Sphere) and side > STRONG_NODES and len(form.choices):
+        yield from BranchAndBound(sphere, run.heuristics, None, options.heuristics).search()
+        return
+    for name in recipes:
+        found = table.relax(name, Context(run.structures))
+        if isinstance(found, Decline) or found.conic_seconds > max(min(run.deadline.remaining, options.effort), 1.0):
+            continue
+        run.solver = options.conic_solver or (run.solver if structured.is_exact(run) else None)
+        yield from _relaxed(run, name, wait=False)
+        if len(form.choices):
+            found = rebuilt(found, run.context(), "sdp")
+            yield from BranchAndBound(found, run.heuristics, options.conic_solver, options.heuristics).search()
+            if not run.tracker.done and not form.convex_apart_from_choices:
+                run.tracker.notes.append("the model is not convex even on a fixed support, so the search leaves a gap")
+        return
 
 
 def _limited(search: Search, effort: float) -> Search:

@@ -120,9 +120,8 @@ class Heuristics:
         for _ in range(REWEIGHTINGS + 1):
             cost = program.cost.copy()
             cost[sizes] = charges * weights
-            found = driver.solve(
-                replace(program, cost=cost), deadline=self.refit.deadline, accuracy=1e-4, persistent=False
-            ).point
+            weighted = replace(program, cost=cost)
+            found = driver.solve(weighted, deadline=self.refit.deadline, accuracy=1e-4, persistent=False).point
             self.refit.effort += 2e-3 + 1e-6 * program.rows.count
             if found is None:
                 return

@@ -74,9 +74,8 @@ def local_minimum(
 
     def objective(y: Array) -> tuple[float, Array]:
         point = reduced.point(y * unit)
-        return (form.objective.at(point) - form.objective.constant) / size, form.objective.gradient(point)[
-            free
-        ] * unit / size
+        value, slope = form.objective.at(point) - form.objective.constant, form.objective.gradient(point)[free]
+        return value / size, slope * unit / size
 
     def stop_in_time(y: Array) -> None:
         if deadline.passed or not np.abs(y).max() < 1e12:

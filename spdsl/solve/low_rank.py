@@ -37,9 +37,8 @@ def _starts(tracker: Tracker, box: Box, deadline: Deadline) -> Iterator[Array]:
     blocks = [
         part for rank in form.ranks for entries in matrices(rank) for part in enclose(out, entries, rank.atom.shape)
     ]
-    program = out.build(
-        convex.add_objective(out, form.objective) if form.objective.convex else Affine.constant(0.0)
-    ).restricted(*box)
+    objective = convex.add_objective(out, form.objective) if form.objective.convex else Affine.constant(0.0)
+    program = out.build(objective).restricted(*box)
     plain = program.cost.copy()
     for rank in form.ranks:
         plain[rank.output] = 0.0

@@ -105,19 +105,13 @@ class Refitter:
         """Take a point, or a ray, from a solution of the convex model on one choice."""
         tracker, size = self.tracker, self.form.size
         if found.ray is not None and (base := self._any_point(program, box)) is not None:
-            ray = np.where(
-                np.abs(found.ray[:size] / self.units) > 1e-7 * np.abs(found.ray[:size] / self.units).max(),
-                found.ray[:size],
-                0.0,
-            )
+            lengths = np.abs(found.ray[:size] / self.units)
+            ray = np.where(lengths > 1e-7 * lengths.max(), found.ray[:size], 0.0)
             unbounded.confirm(tracker, base, ray, self.units)
-        pull = (
-            None
-            if found.certificate is None
-            else lagrangian(program if found.point is not None else _aimless(program), found.certificate.dual).residual[
-                :size
-            ]
-        )
+        pull = None
+        if found.certificate is not None:
+            priced = program if found.point is not None else _aimless(program)
+            pull = lagrangian(priced, found.certificate.dual).residual[:size]
         if found.point is None or found.units is None or found.bound.value == np.inf:
             return Refit(bound=found.bound, pull=pull)
         tracker.usual_size = tracker.usual_size or found.unit

@@ -64,12 +64,8 @@ def one_relaxation(run: Run, name: str) -> None:
     outcome = run.solve_relaxation(relaxation, context, run.deadline.share(0.9), within)
     if outcome.bound.value == -np.inf or form.objective.convex:
         run.tracker.raise_bound(Bound(least_objective(form, (form.lower, form.upper))))
-    if (
-        outcome.solver == choice.NATIVE
-        and run.tracker.best
-        and run.structures.entries > LARGE
-        and form.objective.convex
-    ):
+    served = outcome.solver == choice.NATIVE and run.tracker.best
+    if served and run.structures.entries > LARGE and form.objective.convex:
         return  # at this size the general heuristics would cost many times the engine, which has found a point
     if not (structured.is_exact(run) and outcome.hints.candidates):
         for relaxed in outcome.hints.relaxed:

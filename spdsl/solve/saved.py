@@ -51,11 +51,8 @@ def digests(problem: Problem) -> dict[str, Any]:
 
 
 def _seal(saved: dict[str, Any]) -> str:
-    return _digest(
-        json.dumps(
-            json.loads(json.dumps([saved.get(name) for name in SEALED]), parse_int=float), sort_keys=True
-        ).encode()
-    )
+    sealed = json.loads(json.dumps([saved.get(name) for name in SEALED]), parse_int=float)
+    return _digest(json.dumps(sealed, sort_keys=True).encode())
 
 
 def record(problem: Problem, answer: Answer) -> dict[str, Any]:
@@ -209,9 +206,8 @@ def _from_certificate(problem: Problem, certificate: dict[str, Any], tracker: Tr
         bound = relaxation.engine.recheck(data)
     else:
         reach = None if data["reach"] is None else np.array(data["reach"], float)
-        bound = Certificate(np.array(data["dual"], float), number(data["ceiling"]), reach, data["infeasible"]).bound(
-            relaxation.program
-        )
+        dual = Certificate(np.array(data["dual"], float), number(data["ceiling"]), reach, data["infeasible"])
+        bound = dual.bound(relaxation.program)
     if np.isnan(bound.value):
         raise ValueError("it holds a value that is not a number")
     return Bound(min(bound.value, context.ceiling), bound.certified)

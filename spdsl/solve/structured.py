@@ -16,6 +16,7 @@ from spdsl.relaxations.sphere import Sphere
 from spdsl.solve.run import Run
 
 HEAD_START = 0.005
+QUICK_EIGENVALUE = 1000  # variables
 
 
 class Structure(Protocol):
@@ -104,6 +105,13 @@ def searches(run: Run) -> tuple[list[Search], list[Search], list[Search]]:
         proofs.append([_translated(run, structure, search) for search in own])
         spare += [_translated(run, structure, search) for search in lowering]
     return next(iter(proofs), []), [search for own in proofs[1:] for search in own], spare
+
+
+def last_bound(run: Run) -> None:
+    """The largest eigenvalue, for a solve that ran out of time before any engine had its turn."""
+    sphere = run.structures.sphere
+    if isinstance(sphere, Sphere) and not sphere.hollow and len(sphere.index) <= QUICK_EIGENVALUE:
+        run.absorb(Step(bound=sphere.to_form(sphere.problem.simple_bound())))
 
 
 def _allowance(run: Run, structure: Structure) -> Allowance:
