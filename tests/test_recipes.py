@@ -9,6 +9,7 @@ import pytest
 from pytest import approx
 
 import spdsl
+from spdsl.backends import driver, working_set
 from spdsl.relaxations.table import RECIPES
 
 NAMES = sorted(path.stem for path in (Path(__file__).parents[1] / "problems").glob("*.spd"))
@@ -145,3 +146,23 @@ def test_a_wide_matrix_never_forms_its_covariance():
     tracemalloc.stop()
     assert result.support == {"x": [1, 2, 3, 4, 5]} and result.certified and result.gap < 0.05
     assert used < 8 * 6000**2 / 4
+
+
+@pytest.mark.parametrize("recipe", ["strong", "minors"])
+@pytest.mark.parametrize(
+    ("slope", "penalty", "rows"),
+    [(0, 0, "== 1\ncard(x) <= 4"), (0, 15, "<= 1"), (5, 0, "<= 1\ncard(x) <= 3\nx[1] >= 0.2\nv' * x <= 0")],
+)
+def test_a_working_set_of_cones_gives_the_whole_forms_bound(recipe, slope, penalty, rows, monkeypatch):
+    random = np.random.default_rng(slope + penalty)
+    factor = random.normal(size=(40, 28))
+    factor[:, :6] += random.normal(size=(40, 1))
+    text = PCA.format(f"||F * x||_2^2 + {slope} * v' * x", penalty, rows, "")
+    model = spdsl.parse(text, {"F": factor, "v": random.normal(size=28)})
+    counts, solve = [], driver.solve
+    monkeypatch.setattr(driver, "solve", lambda *a, **k: counts.append(a[0].rows.count) or solve(*a, **k))
+    quick = model.solve(recipe)
+    most = max(counts)
+    monkeypatch.setattr(working_set, "ROUNDS", 0)
+    assert quick.relaxation_bound == approx(model.solve(recipe).relaxation_bound, rel=1e-5)
+    assert most < max(counts) and quick.certified and model.verify(quick).ok

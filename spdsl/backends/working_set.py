@@ -14,6 +14,7 @@ from spdsl.base.clock import Deadline
 from spdsl.conic.cones import triangle
 from spdsl.conic.program import ConeProgram
 
+SOLVER = "clarabel"  # the others gain little from fewer cones
 FEWEST_LAZY_ROWS = 400
 MOST_AWAKE = 0.4  # of the lazy rows; beyond this the whole program is as quick
 ROUNDS = 8
@@ -21,23 +22,25 @@ NEGLIGIBLE = 1e-4  # of a row's usual size
 
 
 def solve(program: ConeProgram, solver: str | None, deadline: Deadline, accuracy: float) -> driver.Solution:
-    lazy, best = program.lazy_rows, None
-    asleep = lazy
-    for _ in range(ROUNDS if lazy.sum() >= FEWEST_LAZY_ROWS else 0):
+    asleep = lazy = program.lazy_rows
+    best = driver.Solution(SOLVER)
+    for _ in range(ROUNDS if solver in (None, SOLVER) and lazy.sum() >= FEWEST_LAZY_ROWS else 0):
         partial = replace(program, rows=(program.rows * (~asleep).astype(float)).merged())
-        found = driver.solve(partial, solver, deadline, accuracy, persistent=False)
-        if found.bound.value == np.inf:
-            return found
-        if found.point is None or found.units is None or not found.settled(100 * accuracy):
+        found = driver.solve(partial, SOLVER, deadline, accuracy, persistent=False)
+        if found.bound.value > best.bound.value:
+            best = replace(found, error=np.inf, ray=None)
+        if found.point is None or found.units is None or found.error > 100 * accuracy:
             break
         used = np.abs(program.rows.at(found.point)) > NEGLIGIBLE * program.rows.term_sizes(found.units)
-        if not (woken := asleep & _needed(program, used | (lazy & ~asleep))).any():
+        if not (woken := asleep & _needed(program, used | ~asleep)).any():
             return found
-        best, asleep = replace(found, error=np.inf), asleep & ~woken
+        asleep = asleep & ~woken
         if (lazy & ~asleep).sum() > MOST_AWAKE * lazy.sum():
             break
+    if best.bound.value == np.inf:
+        return best
     whole = driver.solve(program, solver, deadline, accuracy)
-    return best if best and best.bound.value > whole.bound.value and not whole.settled(100 * accuracy) else whole
+    return best if best.bound.value > whole.bound.value and not whole.settled(100 * accuracy) else whole
 
 
 def _needed(program: ConeProgram, used: Array) -> Array:
