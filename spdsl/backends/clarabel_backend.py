@@ -34,6 +34,8 @@ def solve(program: ConeProgram, settings: Settings) -> Raw:
     cones = program.cones
     # Refinement takes a third of the time, and the answer is checked anyway. Many small cones stall without it.
     options.iterative_refinement_enable = settings.careful or len(cones.second_order) > MANY_CONES
+    if _is_thin(program):
+        options.direct_solve_method = "qdldl"
     listed = [clarabel.ZeroConeT(cones.zero), clarabel.NonnegativeConeT(cones.nonneg)]
     listed += map(clarabel.SecondOrderConeT, cones.second_order.tolist())
     listed += map(clarabel.PSDTriangleConeT, cones.semidefinite.tolist())
@@ -43,6 +45,13 @@ def solve(program: ConeProgram, settings: Settings) -> Raw:
     found = solver.solve()
     status = str(found.status)
     return Raw(CLAIMS.get(status, "stopped"), np.array(found.x), np.array(found.z), status)
+
+
+def _is_thin(program: ConeProgram) -> bool:
+    """Many cones on short rows, and no large block: the supernodal factorisation is then several times slower."""
+    cones, blocks = program.cones, triangle_size(program.cones.semidefinite).astype(float)
+    short = program.rows.count < 5 * cones.rows
+    return len(cones.second_order) > MANY_CONES and short and np.sum(blocks**3) < 6000 * cones.rows
 
 
 def _memory(program: ConeProgram) -> float:
