@@ -116,16 +116,18 @@ def _gaining(
 @helper
 def _order(gram: Array, vectors: Array, names: Array, size: int, residual: float, least: float, spare: Array) -> float:
     """Put the least useful columns first, by a pivoted Cholesky factorisation. Returns the work."""
-    lengths, pulls, order, step = spare[-1], spare[-2], np.arange(size), 0
+    lengths, pulls, gains, order, step = spare[-1], spare[-2], spare[-3], np.arange(size), 0
     for i in range(size):
         lengths[i], pulls[i], vectors[2, i] = vectors[0, i], vectors[1, i], least
         for j in range(i):
             gram[j, i] = gram[i, j]
     while step < size and residual > least:
+        for j in range(size):
+            gains[j] = pulls[j] ** 2 / lengths[j] if lengths[j] > 0 else np.inf
         pick, gain = -1, np.inf
         for at in range(step, size):
-            if pulls[order[at]] ** 2 < gain * lengths[order[at]] and lengths[order[at]] > 0:
-                pick, gain = at, pulls[order[at]] ** 2 / lengths[order[at]]
+            if gains[order[at]] < gain:
+                pick, gain = at, gains[order[at]]
         if pick < 0:
             break
         order[step], order[pick], residual = order[pick], order[step], residual - gain
@@ -133,10 +135,7 @@ def _order(gram: Array, vectors: Array, names: Array, size: int, residual: float
         vectors[2, step], scale = max(residual, least), 1 / np.sqrt(lengths[pivot])
         for j in range(size):
             row[j] = gram[pivot, j]
-        for earlier in range(step):
-            share, other = spare[earlier, pivot], spare[earlier]
-            for j in range(size):
-                row[j] -= share * other[j]
+        _subtract_earlier(spare, step, pivot, size)
         pull = pulls[pivot] * scale
         for j in range(size):
             row[j] *= scale
@@ -152,3 +151,17 @@ def _order(gram: Array, vectors: Array, names: Array, size: int, residual: float
         for j in range(i):
             gram[i, j] = spare[i, j]
     return size * (step * step / 2 + 6 * step + 3 * size)
+
+
+@helper
+def _subtract_earlier(factor: Array, step: int, pivot: int, size: int) -> None:
+    """`factor[step] -= factor[:step, pivot] @ factor[:step]`. The rows are short, so four share a pass."""
+    row, rest = factor[step], step % 4
+    for at in range(rest):
+        share = factor[at, pivot]
+        for j in range(size):
+            row[j] -= share * factor[at, j]
+    for at in range(rest, step, 4):
+        a, b, c, d = factor[at, pivot], factor[at + 1, pivot], factor[at + 2, pivot], factor[at + 3, pivot]
+        for j in range(size):
+            row[j] -= a * factor[at, j] + b * factor[at + 1, j] + c * factor[at + 2, j] + d * factor[at + 3, j]
