@@ -116,7 +116,7 @@ def test_the_search_under_linear_rows_alone(seed, monkeypatch):
     assert (result.status, result.objective) == (
         ("optimal", approx(optimum, rel=1e-4)) if optimum < np.inf else ("infeasible", None)
     )
-    steps = list(structure.searches(lambda value: 1e-8, NEVER)[0][0])
+    steps = list(structure.searches(lambda value: min(1e-8, 1e-6 * abs(value)), NEVER)[0][0])
     bounds = [model.problem.form.report.to_model(structure.to_form(step.bound)) for step in steps]
     assert max(bounds) <= optimum * (1 + 1e-7) and (optimum == np.inf or bounds[-1] == approx(optimum, rel=1e-4))
 
