@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import spdsl
+from spdsl.base.errors import suggestion
 
 HEAD = "param A[m, n] = [1, 2, 3; 4, 5, 6]\nparam k integer = 2\nvar x[n], y[n]\n"
 # The model's text after HEAD, with a ^ before the place that the error must point at; and words that it must hold.
@@ -48,6 +49,12 @@ MISTAKES = [
     ("subject to x ¦< 1", "<="),
     ("subject to x ¦=< 1", "<="),
     ("subject to ¦card(x) >= k", "pushed down"),
+    ("subject to card(x[3]) <= ¦card(x[1])", "card(x[i]) <= z[i]"),
+    ("subject to y[i] == 0 ¦if y[i] <= 0 for i in 1..n", "card(y) <= k"),
+    ("subject to x[1] == y[1] ¦when abs(x[2]) > 0", "card(x[i]) <= z[i]"),
+    ("subject to sum(x ¦>= 0) <= 2", "card(pos(-x))"),
+    ("subject to sum(x[i] ¦> y[i] + 1 for i in 1..n) <= 2", "card(pos(x[i] - (y[i] + 1)))"),
+    ("minimize sum(x ¦== y)", "card(x - y)"),
     ("subject to ¦card(x) == k", "pushed down"),
     ("subject to ¦rank(x * ones(1, 2)) >= 1", "pushed down"),
     ("subject to ¦||x||_1 == 1", "non-convex"),
@@ -82,6 +89,15 @@ def test_mistake(marked, words):
     before = (HEAD + marked.partition("¦")[0]).split("\n")
     assert str(caught.value).startswith(f"<model>:{len(before)}:{len(before[-1]) + 1}: error: ")
     assert words in str(caught.value) and "^" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("word", "meant"),
+    [("inv", None), ("sin", None), ("cos", None), ("smu", "sum"), ("carf", "card"), ("stand", "standardize")],
+)
+def test_only_a_plausible_slip_is_suggested(word, meant):
+    hint = suggestion(word, ["snv", "min", "cov", "sum", "card", "standardize"])
+    assert hint == f"did you mean {meant}?" if meant else hint.startswith("known: ")
 
 
 def test_pasted_symbols_work():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 SHOWN_WIDTH = 160
+SLIP_LIKENESS = 0.75  # three letters in four; two in three also pairs unrelated names, such as inv and snv
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,9 +92,11 @@ def printable(text: str) -> str:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str | None:
-    """A hint that names the closest choice, or else lists the first few."""
-    by_lower_case = {choice.lower(): choice for choice in choices}
-    if close := difflib.get_close_matches(word.lower()[:100], by_lower_case, n=1):
-        return f"did you mean {by_lower_case[close[0]]}?"
+    """A hint that names the choice of which the word is plausibly a slip, or else lists the first few."""
+    by_lower_case, typed = {choice.lower(): choice for choice in choices}, word.lower()[:100]
+    for close in difflib.get_close_matches(typed, by_lower_case, n=5):
+        reordered_or_cut = sorted(typed) == sorted(close) or typed.startswith(close) or close.startswith(typed)
+        if reordered_or_cut or difflib.SequenceMatcher(None, close, typed).ratio() >= SLIP_LIKENESS:
+            return f"did you mean {by_lower_case[close]}?"
     names = list(by_lower_case.values())
     return f"known: {', '.join(names[:12])}{', ...' * (len(names) > 12)}" if names else None

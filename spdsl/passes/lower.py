@@ -48,6 +48,8 @@ class Lowering:
         text, place = owner.span.text, owner.span if span.start <= owner.span.start <= span.end else span
         if isinstance(owner.atom, atoms.COUNTS):
             hint = f"minimise it, or write {text} <= k: tiny values raise a count at no cost"
+            if isinstance(owner.atom, atoms.Nonzero):
+                hint += ". For a rule on which entries are used, put it on binaries z with card(x[i]) <= z[i]"
             raise ModelError(f"{text} can only be pushed down", place, hint)
         hint = "minimise a convex function or bound it from above; maximise a concave one or bound it from below"
         if isinstance(owner.atom, atoms.Norm2):

@@ -30,6 +30,10 @@ HABITS = (
     (r"(;)\s*$", "a statement does not end in ;", "remove it"),
     (r"\b[0-9.]+\s*([^\W\d]\w*|\()", "an operator is missing", "write 2 * x, with the *"),
 )
+COMPARISON = r"(?:<=|>=|==|[<>≤≥])"
+CONDITIONAL = re.compile(rf"\b(if|when|unless)\b[\s(|]*(?:\w+\()?([^\W\d]\w*).*?(?:{COMPARISON}|!=)")
+SIDE = r"(?:[^()<>=≤≥]|\([^()]*\))+"
+COUNTED_COMPARISON = re.compile(rf"\b(?:sum|card)\s*\(({SIDE})({COMPARISON})({SIDE}?)(?:\sfor\s[^()]*)?\)")
 
 
 def syntax_error(source: Source, start: int, end: int, expected: set[str]) -> ModelError:
@@ -38,6 +42,8 @@ def syntax_error(source: Source, start: int, end: int, expected: set[str]) -> Mo
     line_start = max(text.rfind("\n", 0, start) + 1, start - 200)
     line = text[line_start : start + 200].split("\n")[0]
     found = text[start:end]
+    if error := _logic_in_words(source, line, line_start, start):
+        return error
     for pattern, message, hint in HABITS if found not in KEYWORDS else ():
         for match in re.finditer(pattern, line):
             if match.start(1) <= start - line_start <= match.end(1):
@@ -60,6 +66,37 @@ def syntax_error(source: Source, start: int, end: int, expected: set[str]) -> Mo
         return ModelError(f"unexpected {found[:40]}", span, "in a matrix, separate entries with , and rows with ;")
     close = _keyword_like(found, tuple(word for word in KEYWORDS if word.upper() in expected))
     return ModelError(f"unexpected {found[:40]}", span, f"did you mean {close}?" if close else None)
+
+
+def _logic_in_words(source: Source, line: str, line_start: int, start: int) -> ModelError | None:
+    """A condition on an unknown, or a count of comparisons: both are said with `card`."""
+    for match in CONDITIONAL.finditer(line):
+        unknown = re.search(rf"^\s*var\b[^#\n]*?(?<![\w\[]){match[2]}\b(?![^\[\n]*\])", source.text, re.MULTILINE)
+        if unknown and match.start(1) <= start - line_start <= match.end(2):
+            name, place = match[2], Span(source, line_start + match.start(1), line_start + match.end(1))
+            hint = (
+                f"to limit the nonzero entries write card({name}) <= k; "
+                f"to switch them on and off, use binaries z with card({name}[i]) <= z[i]"
+            )
+            return ModelError(f"`{match[1]}` cannot depend on the unknown {name}", place, hint)
+    for match in COUNTED_COMPARISON.finditer(line):
+        if match.start(2) <= start - line_start < match.end(2):
+            place = Span(source, line_start + match.start(2), line_start + match.end(2))
+            return ModelError("comparisons cannot be added up", place, _count_of(*map(str.strip, match.groups())))
+    return None
+
+
+def _count_of(left: str, relation: str, right: str) -> str:
+    def minus(first: str, second: str) -> str:
+        taken = f"({second})" if re.search(r"[-+]", second) else second
+        return first if second == "0" else f"-{taken}" if first == "0" else f"{first} - {taken}"
+
+    if relation == "==":
+        return f"card({minus(left, right)}) counts the entries that differ"
+    return (
+        f"card(pos({minus(right, left)})) counts the entries where {left} < {right}, "
+        f"and card(pos({minus(left, right)})) those where {left} > {right}"
+    )
 
 
 def _keyword_like(word: str, keywords: tuple[str, ...]) -> str | None:
