@@ -2,7 +2,7 @@
 
 from spdsl.api.model import Model, Relaxed, load, parse, solvers
 from spdsl.api.results import Comparison, Result, Sweep
-from spdsl.base.errors import DataError, ModelError, SolveError, SpdslError
+from spdsl.base.errors import DataError, ModelError, SolveError, SpdslError, WorkerLostError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "SolveError",
     "SpdslError",
     "Sweep",
+    "WorkerLostError",
     "load",
     "parse",
     "solvers",

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from spdsl.api.results import Comparison, Result, Sweep, input_files
 from spdsl.backends import choice, picos_backend
-from spdsl.base.errors import DataError, ModelError, SolveError, suggestion
+from spdsl.base.errors import DataError, ModelError, SolveError, WorkerLostError, printable, suggestion
 from spdsl.base.files import PathLike, read_json, read_text, replacing
 from spdsl.base.limits import MAX_MODEL_BYTES
 from spdsl.conic.formats import format_for
@@ -30,6 +30,7 @@ from spdsl.solve.run import Run
 from spdsl.syntax.parser import model_too_long
 
 COMPARE_SECONDS = 20.0
+Rows = TypeVar("Rows", Comparison, Sweep)
 
 
 def load(path: PathLike, data: Mapping[str, Any] | None = None) -> "Model":
@@ -119,8 +120,8 @@ class Model:
     ) -> Comparison:
         """Solve each relaxation, or those named. Each has `time_limit` to itself."""
         names = [name.strip() for name in relax.split(",")] if isinstance(relax, str) else list(relax or table.RECIPES)
-        rows = compare.compare(self.problem, names, Options(None, solver, gap, time_limit, seed), jobs, scheduler)
-        return Comparison([self._result(row) if isinstance(row, Answer) else row for row in rows], self.problem)
+        options = Options(None, solver, gap, time_limit, seed)
+        return self._table(Comparison, lambda: compare.compare(self.problem, names, options, jobs, scheduler))
 
     def sweep(
         self,
@@ -144,10 +145,21 @@ class Model:
             raise ModelError("there is nothing to sweep", hint="name a parameter and its values, as in k=1..10")
         for name in listed.keys() - known.keys():
             raise DataError(f"the model has no parameter {name}", hint=suggestion(name, known))
-        rows = sweep.sweep(
-            self.problem, sweep.grid(listed), Options(relax, solver, gap, time_limit, seed), jobs, scheduler, progress
-        )
-        return Sweep([self._result(row) for row in rows], self.problem)
+        points, options = sweep.grid(listed), Options(relax, solver, gap, time_limit, seed)
+        return self._table(Sweep, lambda: sweep.sweep(self.problem, points, options, jobs, scheduler, progress))
+
+    def _table(self, kind: type[Rows], solve: Callable[[], Sequence[Any]]) -> Rows:
+        """The rows that `solve` gives. If it loses its workers, the error holds those that it finished."""
+
+        def table_of(rows: Sequence[Any]) -> Rows:
+            listed: list[Any] = [self._result(row) if isinstance(row, Answer) else row for row in rows]
+            return kind(listed, self.problem)
+
+        try:
+            return table_of(solve())
+        except WorkerLostError as error:
+            error.finished = table_of(error.finished)
+            raise
 
     def verify(self, result: PathLike | Result) -> saved.Verification:
         """Recheck a saved result's point and certificate, with no solver."""
@@ -174,7 +186,7 @@ class Relaxed:
         self.name = table.choose(relax, Context(self._structures)).name
 
     def __repr__(self) -> str:
-        return f"<the {self.name} relaxation of {self.model.problem.template.source.name}>"
+        return f"<the {self.name} relaxation of {printable(self.model.problem.template.source.name)}>"
 
     @cached_property
     def prepared(self) -> tuple[Context, Relaxation]:

@@ -4,22 +4,29 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 
 from spdsl.backends.contract import Backend, Raw, Settings
+from spdsl.base.children import end_with_parent, end_with_waiting_thread
 from spdsl.base.clock import Deadline
 from spdsl.conic.program import ConeProgram
 
 START_SECONDS = 0.5
 QUICK_SECONDS = 3.0  # a solver expected to end this soon does not keep Ctrl-C waiting
-ENTRY = "import sys; sys.path[:] = sys.argv[1:]; from spdsl.backends.child import serve; serve()"
+ENTRY = "import sys; sys.path[:] = sys.argv[2:]; from spdsl.backends.child import serve; serve(int(sys.argv[1]))"
 
 
 def run(backend: Backend, program: ConeProgram, settings: Settings, deadline: Deadline) -> Raw:
     blind = backend.blind_seconds(program) + settings.careful * backend.careful_seconds(program)
-    if blind < min(QUICK_SECONDS, max(0.1, deadline.remaining / 4)):
-        return guarded(backend.solve, program, settings)
+    quick, lock = blind < min(QUICK_SECONDS, max(0.1, deadline.remaining / 4)), backend.lock or threading.Lock()
+    # Another thread's turn with the solver is waited for only as long as a child would take to start.
+    if quick and lock.acquire(timeout=min(START_SECONDS, deadline.remaining)):
+        try:
+            return guarded(backend.solve, program, settings)
+        finally:
+            lock.release()
     return in_child(backend, program, settings, deadline)
 
 
@@ -41,7 +48,7 @@ def in_child(backend: Backend, program: ConeProgram, settings: Settings, deadlin
             replace(settings, suffices=None, seconds=max(0.01, 0.8 * settings.seconds - START_SECONDS)),
         )
     )
-    pipe, command = subprocess.PIPE, [sys.executable, "-P", "-c", ENTRY, *sys.path]
+    pipe, command = subprocess.PIPE, [sys.executable, "-P", "-c", ENTRY, str(os.getpid()), *map(str, sys.path)]
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as child:
         try:
             answer, _ = child.communicate(job, timeout=min(deadline.remaining, 1e6))
@@ -54,7 +61,9 @@ def in_child(backend: Backend, program: ConeProgram, settings: Settings, deadlin
     return pickle.loads(answer)
 
 
-def serve() -> None:
+def serve(parent: int) -> None:
+    end_with_waiting_thread()
+    end_with_parent(parent)
     with os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)  # whatever a solver prints must not mix with the answer
         pickle.dump(guarded(*pickle.load(sys.stdin.buffer)), answer)

@@ -1,5 +1,6 @@
 """What a backend is. It only translates: it is given a standard form, and nothing that it says is believed."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -41,6 +42,8 @@ class Backend:
     tolerance: float  # what to ask for, relative to the accuracy wanted
     prefers_few_unknowns: bool = False  # then it is given the dual, if that has fewer
     careful_seconds: Callable[[ConeProgram], float] = lambda program: 0.0  # how much longer a second try may run
+    # For a library with state of its own, which serves one thread at a time.
+    lock: "threading.Lock | None" = None
 
 
 def factorisation_work(program: ConeProgram) -> float:

@@ -1,9 +1,9 @@
 """PICOS, and through it CVXOPT or any other solver that it finds."""
 
-import contextlib
-import io
 import math
-import warnings
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,12 +12,14 @@ import numpy as np
 
 from spdsl.backends.contract import Backend, Claim, Raw, Settings
 from spdsl.base.arrays import Array
+from spdsl.base.process_state import ignoring_warnings, muted_stdout
 from spdsl.conic.affine import Affine
 from spdsl.conic.cones import pack, packed_positions, triangle
 from spdsl.conic.presolve import standardise
 from spdsl.conic.program import ConeProgram
 
 CLAIMS: dict[str, Claim] = {"infeasible": "infeasible", "unbounded": "unbounded"}
+_lock = threading.Lock()  # PICOS hands CVXOPT its options in a global
 
 
 def installed() -> list[str]:
@@ -97,13 +99,26 @@ def solve(solver: str, program: ConeProgram, settings: Settings) -> Raw:
         options["cvxopt_kktsolver"] = "ldl" if settings.careful else "chol"
     elif math.isfinite(settings.seconds):
         options["timelimit"] = math.ceil(settings.seconds)
-    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+    with muted_stdout(), ignoring_warnings(), _cvxopt_options_kept():
         found = problem.solve(solver=solver, primals=None, duals=None, apply_solution=False, **options)
     claim = CLAIMS.get(found.problemStatus, "solved" if found.claimedStatus == "optimal" else "stopped")
     point, duals = found.primals.get(unknowns), [found.duals.get(constraint) for constraint in constraints]
     return Raw(
         claim, None if point is None else np.array(point, float).ravel(), _dual(program, duals), found.problemStatus
     )
+
+
+@contextmanager
+def _cvxopt_options_kept() -> Iterator[None]:
+    """PICOS clears them, and they may be the caller's."""
+    from cvxopt.solvers import options
+
+    kept = dict(options)
+    try:
+        yield
+    finally:
+        options.clear()
+        options.update(kept)
 
 
 def _dual(program: ConeProgram, duals: list[Any]) -> Array | None:
@@ -138,7 +153,9 @@ def _ldl_seconds(program: ConeProgram) -> float:
 
 def backend(solver: str) -> Backend:
     run = partial(solve, solver)
-    return Backend(solver, run, _memory, _blind_seconds, 1e-2, prefers_few_unknowns=True, careful_seconds=_ldl_seconds)
+    return Backend(
+        solver, run, _memory, _blind_seconds, 1e-2, prefers_few_unknowns=True, careful_seconds=_ldl_seconds, lock=_lock
+    )
 
 
 def named_problem(program: ConeProgram, maximise: bool) -> Any:

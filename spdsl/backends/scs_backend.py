@@ -1,13 +1,14 @@
 """SCS, a first-order solver. It packs a semidefinite block's lower triangle by columns."""
 
-import contextlib
-import io
+import signal
+import threading
 from typing import Any
 
 import numpy as np
 
 from spdsl.backends.contract import Backend, Claim, Raw, Settings, factorisation_work
 from spdsl.base.clock import Deadline
+from spdsl.base.process_state import muted_stdout
 from spdsl.conic.cones import packed_positions
 from spdsl.conic.program import ConeProgram
 
@@ -43,7 +44,7 @@ def solve(program: ConeProgram, settings: Settings) -> Raw:
             "max_iters": 20_000,
             "verbose": False,
         }
-        with contextlib.redirect_stdout(io.StringIO()):  # SCS prints its errors even when silenced
+        with muted_stdout():  # SCS prints its errors even when silenced
             solver = scs.SCS(
                 data,
                 listed,
@@ -53,6 +54,8 @@ def solve(program: ConeProgram, settings: Settings) -> Raw:
             )
             found = solver.solve(warm_start=bool(start), **start)
         if found["info"]["status_val"] == INTERRUPTED:
+            if threading.current_thread() is not threading.main_thread():  # SCS took a Ctrl-C meant for that one
+                signal.raise_signal(signal.SIGINT)
             raise KeyboardInterrupt
         dual[order] = found["y"]
         if found["info"]["status_val"] != SOLVED or (
@@ -72,4 +75,5 @@ def _blind_seconds(program: ConeProgram) -> float:
     return 1e-9 * factorisation_work(program) + 2e-6 * program.rows.count + 25 * one_step
 
 
-BACKEND = Backend("scs", solve, _memory, _blind_seconds, tolerance=1e-2)
+# SCS swaps the process's handler of Ctrl-C while it runs, and its wheels bring a BLAS that is built for one thread.
+BACKEND = Backend("scs", solve, _memory, _blind_seconds, tolerance=1e-2, lock=threading.Lock())

@@ -1,12 +1,15 @@
 """Errors as data (a place, a message, a hint) and their one renderer."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 SHOWN_WIDTH = 160
 SLIP_LIKENESS = 0.75  # three letters in four; two in three also pairs unrelated names, such as inv and snv
+# Control characters but for tab and line feed, and the marks that reorder a line.
+CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +62,7 @@ class SpdslError(Exception):
     def __str__(self) -> str:
         lines = [f"error: {printable(self.message)}"]
         if span := self.span:
-            lines = [f"{span.source.name}:{span.line}:{span.column}: {lines[0]}", span.excerpt()]
+            lines = [f"{printable(span.source.name)}:{span.line}:{span.column}: {lines[0]}", span.excerpt()]
         return "\n".join(lines + ([f"hint: {printable(self.hint)}"] if self.hint else []))
 
     def to_dict(self) -> dict[str, Any]:
@@ -82,6 +85,12 @@ class SolveError(SpdslError):
     """A solver failed and nothing could stand in for it."""
 
 
+class WorkerLostError(SolveError):
+    """A worker or a scheduler went away. Of a sweep or a comparison, `finished` holds the rows that were done."""
+
+    finished: Any = None
+
+
 class LimitError(ModelError):
     """The job would pass a stated limit."""
 
@@ -89,6 +98,11 @@ class LimitError(ModelError):
 def printable(text: str) -> str:
     """Users' text with control characters replaced, so that it cannot drive a terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in text)
+
+
+def without_controls(text: str) -> str:
+    """Whole lines, made safe for a terminal. Unlike `printable`, it keeps their layout and every kind of space."""
+    return CONTROLS.sub("\ufffd", text)
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str | None:

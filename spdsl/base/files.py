@@ -2,12 +2,13 @@
 
 import json
 import os
+import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from spdsl.base.errors import DataError
+from spdsl.base.errors import DataError, without_controls
 
 PathLike = str | os.PathLike[str]
 
@@ -54,19 +55,22 @@ def replacing(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]
         yield target
         return
     target = target.resolve()
-    scratch = target.with_name(f".{os.getpid()}.{target.name}")
+    scratch = target.with_name(f".spdsl-{os.urandom(8).hex()}{target.suffix}")  # no two writers share one
     try:
         yield scratch
+        with suppress(OSError):  # a private file stays private
+            scratch.chmod(stat.S_IMODE(target.stat().st_mode))
         scratch.replace(target)
     except OSError as error:
         raise DataError(f"cannot write {path}: {error.strerror}") from None
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):  # a read-only disk refuses even where there is no such file
+            scratch.unlink()
 
 
 def write_text(path: PathLike, text: str, inputs: Iterable[PathLike] = ()) -> None:
-    with replacing(path, inputs) as scratch:
-        scratch.write_text(text, encoding="utf-8", newline="")
+    with replacing(path, inputs) as scratch, scratch.open("w", encoding="utf-8", newline="") as stream:
+        stream.write(without_controls(text) if stream.isatty() else text)
 
 
 def resource_dir(name: str) -> Path:

@@ -5,13 +5,27 @@ times slower with threads than without.
 """
 
 import sys
-from contextlib import AbstractContextManager, nullcontext
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+# Some pools are the process's and some a thread's own, so only the thread that limited them can put them back. And a
+# second thread would take the first one's limit for the usual size. So one at a time sets it, and the others make do.
+_owner = threading.RLock()
 
-def one_thread(wanted: bool = True) -> AbstractContextManager[Any]:
-    return _pools("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas") if wanted else nullcontext()
+
+@contextmanager
+def one_thread(wanted: bool = True) -> Iterator[None]:
+    if not (wanted and _owner.acquire(blocking=False)):
+        yield
+        return
+    try:
+        with _pools("scipy.linalg" in sys.modules).limit(limits=1):
+            yield
+    finally:
+        _owner.release()
 
 
 @cache
@@ -19,4 +33,4 @@ def _pools(scipy_is_loaded: bool) -> Any:
     """Finding the pools is slow, so it is done again only when there is a new one."""
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")

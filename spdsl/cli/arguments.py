@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 from cyclopts import Parameter
 
-from spdsl.base.errors import DataError, ModelError
+from spdsl.base.errors import DataError, ModelError, without_controls
 from spdsl.solve.sweep import require_few
 from spdsl.syntax import tree
 from spdsl.syntax.parser import parse
@@ -33,11 +33,12 @@ RANGE = re.compile(r"(?P<first>[^:]+?)\.\.(?P<last>[^:]+)(:(?P<count>[0-9]+)(?P<
 
 
 def emit(as_json: bool, value: Any, text: object) -> None:
-    print(json.dumps(value, allow_nan=False) if as_json else text)
+    """Commands print through this and `warn`, so that no label or file name can drive the terminal."""
+    print(json.dumps(value, allow_nan=False) if as_json else without_controls(str(text)))
 
 
 def warn(text: object) -> None:
-    print(text, file=sys.stderr)
+    print(without_controls(str(text)), file=sys.stderr)
 
 
 def _assignments(items: Sequence[str] | None, example: str) -> dict[str, str]:

@@ -3,7 +3,9 @@
 import gc
 import io
 import os
+import signal
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Literal
 
@@ -64,12 +66,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python reports it again at exit
         return 0
     except OSError as error:
-        warn(f"error: {error}")
+        warn(f"error: {printable(str(error))}")
     return 2
 
 
 def script() -> int:
     """`main`, as a whole process. Collecting the modules' objects, again and again, costs a tenth of a short run."""
+    # SIGTERM unwinds the stack, which ends the workers and removes a half-written file.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # A library's warning may quote a label.
+    warnings.showwarning = lambda message, *place, **more: warn(f"warning: {printable(str(message))}")
     gc.freeze()
     status = main()
     gc.freeze()

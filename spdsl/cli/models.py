@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 from spdsl.api.model import COMPARE_SECONDS, Model, load
 from spdsl.api.results import Result, input_files
-from spdsl.base.errors import DataError, SpdslError
+from spdsl.base.errors import DataError, SpdslError, WorkerLostError
 from spdsl.base.files import check_output, write_text
 from spdsl.cli import progress
 from spdsl.cli.arguments import (
@@ -92,8 +92,12 @@ def compare(
     """Solve every relaxation that applies, and list them tightest first."""
     loaded = load(model, data_values(data))
     _check_outputs(loaded, None, plot)
-    with progress.solving():
-        rows = loaded.compare(relax, solver, time_limit, gap=gap, seed=seed, jobs=jobs, scheduler=scheduler)
+    try:
+        with progress.solving():
+            rows = loaded.compare(relax, solver, time_limit, gap=gap, seed=seed, jobs=jobs, scheduler=scheduler)
+    except WorkerLostError as error:
+        emit(as_json, error.finished.to_list(), error.finished)
+        raise
     emit(as_json, rows.to_list(), rows)
     if plot:
         rows.plot(plot)
@@ -122,25 +126,31 @@ def sweep(
     _check_outputs(loaded, output, plot)
     if output:
         check_output(output, [value for listed in swept.values() for value in listed if isinstance(value, str)])
-    with progress.counting() as show:
-        rows = loaded.sweep(
-            swept,
-            relax=relax,
-            solver=solver,
-            gap=gap,
-            time_limit=time_limit,
-            seed=seed,
-            jobs=jobs,
-            scheduler=scheduler,
-            progress=show,
-        )
+    lost = None
+    try:
+        with progress.counting() as show:
+            rows = loaded.sweep(
+                swept,
+                relax=relax,
+                solver=solver,
+                gap=gap,
+                time_limit=time_limit,
+                seed=seed,
+                jobs=jobs,
+                scheduler=scheduler,
+                progress=show,
+            )
+    except WorkerLostError as error:
+        rows, lost = error.finished, error
     emit(as_json, rows.to_list(), rows)
     if len(rows) < (planned := math.prod(map(len, swept.values()))):
-        warn(f"interrupted after {len(rows)} of {planned} points")
-    if output:
+        warn(f"{'stopped' if lost else 'interrupted'} after {len(rows)} of {planned} points")
+    if output and rows:
         write_text(output, json.dumps(rows.to_list()) + "\n" if output.lower().endswith(".json") else rows.to_csv())
-    if plot:
+    if plot and rows:
         rows.plot(plot)
+    if lost:
+        raise lost
     return max(map(_status, rows), default=1)
 
 

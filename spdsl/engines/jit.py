@@ -3,14 +3,15 @@
 Loading Numba takes half a second, and compiling takes several the first time; a small job should pay for neither.
 """
 
+import threading
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _unregistered: list[Callable[..., Any]] = []
-_ready: set[Callable[..., Any]] = set()
+_ready: dict[Callable[..., Any], Callable[..., Any]] = {}
+_lock = threading.Lock()  # or a thread could compile while another is still registering a helper
 
 
 def helper(function: F) -> F:
@@ -19,15 +20,23 @@ def helper(function: F) -> F:
     return function
 
 
-@cache
 def compiled(function: F) -> F:
+    if function not in _ready:
+        with _lock:
+            _ready.setdefault(function, _through_numba(function))
+    return cast(F, _ready[function])
+
+
+def _through_numba(function: Callable[..., Any]) -> Callable[..., Any]:
     from numba import njit
     from numba.extending import register_jitable
 
     while _unregistered:
         register_jitable(error_model="numpy")(_unregistered.pop())
-    _ready.add(function)
-    return cast(F, njit(cache=True, error_model="numpy")(function))
+    try:
+        return njit(cache=True, error_model="numpy")(function)
+    except RuntimeError:  # neither the install nor the home folder can be written to
+        return njit(error_model="numpy")(function)
 
 
 def kernel(function: F, large: bool) -> F:

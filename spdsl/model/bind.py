@@ -1,6 +1,5 @@
 """Statements and data to a bound model: every name known and every shape checked."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -8,7 +7,8 @@ import numpy as np
 
 from spdsl.base.arrays import Array, Labels
 from spdsl.base.errors import DataError, ModelError, Span, suggestion
-from spdsl.base.limits import MAX_NESTING, require_memory
+from spdsl.base.limits import require_memory
+from spdsl.base.process_state import room_for_nesting
 from spdsl.model import algebra, atoms
 from spdsl.model.expressions import TOP, Binder, Scope
 from spdsl.model.functions import data_of, require_symmetric, whole_scalars
@@ -17,7 +17,6 @@ from spdsl.model.parameters import Inputs, Parameters
 from spdsl.syntax import tree
 
 BYTES_PER_UNKNOWN = 400  # through every pass, up to a solver's input
-FRAMES_PER_LEVEL = 30
 UNSUPPORTED = {
     "<": ("a strict inequality has no optimum on its boundary", "write <="),
     ">": ("a strict inequality has no optimum on its boundary", "write >="),
@@ -64,13 +63,8 @@ def bind(statements: Sequence[tree.Syntax], inputs: Inputs, whole: Span) -> Boun
     for name in inputs.data:
         if name not in declared:
             raise DataError(f"{whole.source.name} has no parameter {name}", hint=suggestion(str(name), declared))
-    usual_depth = sys.getrecursionlimit()
-    sys.setrecursionlimit(usual_depth + FRAMES_PER_LEVEL * MAX_NESTING)
-    try:
-        with np.errstate(all="ignore"):
-            model = _Statements(inputs).bind(statements)
-    finally:
-        sys.setrecursionlimit(usual_depth)
+    with room_for_nesting, np.errstate(all="ignore"):
+        model = _Statements(inputs).bind(statements)
     if not model.variables:
         raise ModelError("the model has no unknowns", whole, "declare one, as in var x[n]")
     return model

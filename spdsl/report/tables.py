@@ -4,10 +4,11 @@ import csv
 import html
 import io
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from spdsl.base.errors import printable
+from spdsl.base.errors import printable, without_controls
 
 NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
 
@@ -63,10 +64,14 @@ def as_html(rows: Sequence[Sequence[Any]], header: bool = True) -> str:
 
 def csv_rows(rows: Iterable[Sequence[Any]], stream: Any) -> None:
     """A leading apostrophe keeps a spreadsheet from running a label as a formula."""
+    # Even down a pipe, standard output often ends at a terminal. A file keeps its labels as they are.
+    shown = printable if stream.isatty() else without_controls if stream is sys.stdout else str
 
     def safe(cell: Any) -> Any:
-        risky = isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") and not NUMBER.fullmatch(cell)
-        return f"'{cell}" if risky else cell
+        if not isinstance(cell, str):
+            return cell
+        risky = cell.lstrip()[:1] in tuple("=+-@") and not NUMBER.fullmatch(cell)
+        return shown(f"'{cell}" if risky else cell)
 
     csv.writer(stream, lineterminator="\n").writerows([safe(cell) for cell in row] for row in rows)
 

@@ -1,12 +1,13 @@
 """Every relaxation on one model."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from importlib import import_module
 
 import numpy as np
 
-from spdsl.base.errors import SpdslError
+from spdsl.base.errors import SpdslError, WorkerLostError
 from spdsl.base.parallel import spread
 from spdsl.relaxations import table
 from spdsl.relaxations.context import Context, Structures
@@ -32,15 +33,24 @@ def compare(
     """Tightest first, and declined recipes last. Each has the whole time limit."""
     for name in names:
         table.check_name(name, also=())
-    rows: dict[str, Answer | Declined] = {name: Declined(name, "interrupted before it was solved") for name in names}
+    names = list(dict.fromkeys(names))
+    rows: dict[str, Answer | Declined] = {}
+
+    def listed(why_missing: str) -> list[Answer | Declined]:
+        return sorted((rows.get(name) or Declined(name, why_missing) for name in names), key=_looseness)
+
     try:
-        for name, row in spread(_row, (problem, options), list(rows), jobs, scheduler):
-            rows[name] = row
-            if isinstance(row, Answer) and row.interrupted:
-                break
+        with closing(spread(_row, (problem, options), names, jobs, scheduler)) as found:
+            for name, row in found:
+                rows[name] = row
+                if isinstance(row, Answer) and row.interrupted:
+                    break
     except KeyboardInterrupt:
         pass
-    return sorted(rows.values(), key=_looseness)
+    except WorkerLostError as error:
+        error.finished = listed("the workers were lost before it was solved")
+        raise
+    return listed("interrupted before it was solved")
 
 
 def _row(shared: tuple[Problem, Options], name: str) -> tuple[str, Answer | Declined]:

@@ -1,12 +1,12 @@
 """A local method for models that stay non-convex once their choices are made."""
 
-import warnings
 from functools import partial
 
 import numpy as np
 
 from spdsl.base.arrays import Array
 from spdsl.base.clock import Deadline
+from spdsl.base.process_state import ignoring_warnings
 from spdsl.conic.cones import pack, unpack
 from spdsl.conic.presolve import reduce
 from spdsl.conic.program import ConeProgram
@@ -82,7 +82,7 @@ def local_minimum(
             raise StopIteration
 
     limits = np.column_stack([program.lower, program.upper]) / unit[:, None]
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings():
         try:
             found = minimize(
                 objective,
