@@ -8,19 +8,24 @@ import numpy as np
 
 from spdsl.backends import child, choice
 from spdsl.backends.contract import Backend, Claim, Raw, Settings
-from spdsl.base.arrays import Array, peak
+from spdsl.base.arrays import EPS, Array, peak
 from spdsl.base.clock import NEVER, Deadline
 from spdsl.conic import duality
 from spdsl.conic.dualise import Dualised, dualise
-from spdsl.conic.duality import NO_BOUND, Bound
+from spdsl.conic.duality import NO_BOUND, Bound, aimless
+from spdsl.conic.intervals import implied_box
 from spdsl.conic.presolve import Reduced, reduce, standardise
 from spdsl.conic.program import ConeProgram
+from spdsl.conic.repair import repaired
 from spdsl.conic.scaling import Scaling, by_coefficients, by_solution, unscaled
 
 ACCURACY = 1e-6
 OPPOSITE: dict[Claim, Claim] = {"infeasible": "unbounded", "unbounded": "infeasible"}
 COSTLY_RETRY = 10_000  # coefficients; beyond this, a second solve is not worth two more digits
-REACH = 10.0  # an uncertified bound holds if an optimal point is at most this many times the solver's
+NEAR_ZERO = 1e-7  # of the objective's usual size
+NEARBY = 3.0  # once scaled; a residual times a more distant end of the box costs more than its repair
+SITS_AT = 1e-5  # the distance, once scaled, within which a point is on a bound
+NOISE_FLOORS = (1e-7, 0.0, 1e-4)  # of the largest multiplier; rows below one are tried as taking no part
 
 
 @dataclass(eq=False)
@@ -29,11 +34,11 @@ class Solution:
 
     solver: str = ""
     bound: Bound = NO_BOUND
-    certificate: duality.Certificate | None = None
+    certificate: duality.DualPoint | None = None
     point: Array | None = None
     value: float = np.inf  # the objective at the point
     error: float = np.inf  # the point's relative violation, or its relative distance from the bound if greater
-    ray: Array | None = None  # a direction in which the program is unbounded
+    ray: Array | None = None  # a direction in which the objective falls, should any point be feasible
     units: Array | None = None  # a typical size for each unknown
     unit: float = 1.0  # a typical size for the objective
     failures: list[str] = field(default_factory=list)
@@ -55,7 +60,7 @@ def solve(
     reduced = reduce(program)
     if reduced.conflict is not None or (program.box[0] > program.box[1]).any():
         ray = np.zeros(program.cones.rows) if reduced.conflict is None else reduced.conflict
-        _record(best, program, duality.Certificate(ray, infeasible=True))
+        _record(best, program, duality.DualPoint(ray, infeasible=True))
         if best.settled(accuracy):
             return best
     small = reduced.program
@@ -67,12 +72,17 @@ def solve(
             settings = Settings(
                 accuracy * backend.tolerance * (0.03 if attempt else 1), deadline.remaining, attempt > 0
             )
-            check = partial(_suffices, program=program, reduced=reduced, scaling=scaling, accuracy=accuracy)
+            check = partial(
+                _suffices, program=program, reduced=reduced, scaling=scaling, accuracy=accuracy, deadline=deadline
+            )
             raw = _call(backend, scaling.apply(small), settings, deadline, check)
             earlier = best.bound, best.error
-            _absorb(best, raw, program, reduced, scaling, accuracy)
+            _absorb(best, raw, program, reduced, scaling, accuracy, deadline)
             if (best.bound, best.error) != earlier or best.ray is not None:
                 best.solver = backend.name
+            if best.ray is not None and program.cost.any():  # a solver may say this of a program with no point at all
+                anywhere = solve(aimless(program), solver, deadline, accuracy, persistent=persistent)
+                return anywhere if anywhere.bound.value == np.inf else replace(best, point=anywhere.point)
             # An objective far below its usual size was judged against that size; solving again sharpens it.
             faint = (
                 attempt == 0
@@ -112,8 +122,10 @@ def _call(
     return replace(raw, dual=None if raw.dual is None else standard.dual(raw.dual))
 
 
-def _suffices(raw: Raw, program: ConeProgram, reduced: Reduced, scaling: Scaling, accuracy: float) -> bool:
-    _absorb(trial := Solution(), raw, program, reduced, scaling, accuracy)
+def _suffices(
+    raw: Raw, program: ConeProgram, reduced: Reduced, scaling: Scaling, accuracy: float, deadline: Deadline
+) -> bool:
+    _absorb(trial := Solution(), raw, program, reduced, scaling, accuracy, deadline)
     return trial.settled(accuracy)
 
 
@@ -126,48 +138,69 @@ def _from_dual(turned: Dualised, raw: Raw) -> Raw:
 
 
 def _absorb(
-    best: Solution, raw: Raw, program: ConeProgram, reduced: Reduced, scaling: Scaling, accuracy: float
+    best: Solution,
+    raw: Raw,
+    program: ConeProgram,
+    reduced: Reduced,
+    scaling: Scaling,
+    accuracy: float,
+    deadline: Deadline,
 ) -> None:
     """Check a solver's answer, and keep whatever in it is better than `best`."""
     found, dual = (part if part is not None and peak(part) < 1e100 else None for part in (raw.point, raw.dual))
-    units = reduced.point(scaling.columns)
     scaled = scaling.apply(reduced.program)
-    if dual is not None:
-        dual = reduced.dual(dual * scaling.rows * scaling.objective)
+
+    def record(multipliers: Array, ceiling: float = np.inf) -> None:
+        whole = reduced.dual(multipliers * scaling.rows * scaling.objective)
+        _record(best, program, duality.DualPoint(whole, ceiling, infeasible=raw.claim == "infeasible"))
+
+    def repair(
+        multipliers: Array, target: ConeProgram, box: tuple[Array, Array], ceiling: float, enough: float
+    ) -> None:
+        sizes = scaled.cones.entry_sizes(multipliers)
+        for floor in NOISE_FLOORS:
+            if best.bound.value < enough:
+                record(repaired(target, multipliers * (sizes > floor * peak(sizes)), box, deadline), ceiling)
+
+    def ends_near(point: Array, distance: float, ceiling: float) -> tuple[Array, Array]:
+        """The scaled box, without the ends that are further from the point than this."""
+        lower, upper = (end[reduced.free] / scaling.columns for end in implied_box(program, ceiling))
+        return np.where(point - lower < distance, lower, -np.inf), np.where(upper - point < distance, upper, np.inf)
+
     if raw.claim == "unbounded":
         if found is not None and _is_ray(scaled, found):
             best.ray = reduced.point(found * scaling.columns) - reduced.fixed_point
     elif raw.claim == "infeasible":
-        # The rows that take no part hold noise, which spoils a free unknown's residual.
-        for floor in (1e-8, 0.0, 1e-5):
-            if dual is not None and raw.dual is not None and best.bound.value < np.inf:
-                taking_part = reduced.dual(np.abs(raw.dual) > floor * peak(raw.dual))
-                _record(best, program, duality.Certificate(dual * taking_part, infeasible=True))
+        if dual is not None:
+            record(dual := dual / (peak(dual) or 1.0))
+            if best.bound.value < np.inf:
+                repair(dual, aimless(scaled), ends_near(0 * scaled.cost, NEARBY, np.inf), np.inf, np.inf)
     elif found is not None:
         point, violation = reduced.point(found * scaling.columns), _violation(scaled, found)
         value = float(program.cost @ point) + program.offset
         if best.point is None:
-            best.unit, best.units = scaling.objective, np.abs(units)
+            best.unit, best.units = scaling.objective, np.abs(reduced.point(scaling.columns))
         elif scaling.objective < best.unit and violation < accuracy:
             best.error *= max(abs(best.value), 1e-3 * best.unit) / max(abs(best.value), 1e-3 * scaling.objective)
             best.unit = scaling.objective
         magnitude = max(abs(value), 1e-3 * best.unit)
         if dual is not None:
-            close = value - accuracy * magnitude
-            _record(best, program, duality.Certificate(dual))
-            if best.bound.value < close:
-                _record(best, program, duality.Certificate(dual, ceiling=value + 1e-3 * magnitude))
+            close, ceiling = value - accuracy * magnitude, value + 1e-3 * magnitude
+            record(dual)
+            if best.bound.value < close or not best.bound.certified:
+                record(dual, ceiling)
             if best.bound.value < close and violation < 100 * accuracy:
-                reach = REACH * np.maximum(np.abs(point), np.abs(units) * min(1.0, peak(found) + 1e-3))
-                _record(best, program, duality.Certificate(dual, reach=reach), least=value - 100 * accuracy * magnitude)
+                repair(dual, scaled, ends_near(found, NEARBY, ceiling), ceiling, value - 10 * accuracy * magnitude)
+            if max(abs(value), -best.bound.value) < NEAR_ZERO * best.unit:
+                # An optimum of zero has no relative gap to spend, so only the ends that the point sits at may count.
+                repair(dual, scaled, ends_near(found, SITS_AT, ceiling), ceiling, -EPS * best.unit)
         error = max(violation, abs(value - best.bound.value) / magnitude)
         if best.point is None or error < best.error:
             best.point, best.value, best.error = point, value, error
 
 
-def _record(best: Solution, program: ConeProgram, certificate: duality.Certificate, least: float = -np.inf) -> None:
-    bound = certificate.bound(program)
-    if bound.value > max(best.bound.value, least):
+def _record(best: Solution, program: ConeProgram, certificate: duality.DualPoint) -> None:
+    if (bound := best.bound & certificate.bound(program)) != best.bound:
         best.bound, best.certificate = bound, certificate
 
 

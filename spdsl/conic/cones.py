@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from spdsl.base.arrays import NO_INDEX, Array, group_sums
+from spdsl.base.arrays import NO_INDEX, Array, Matrix, group_sums, peak
 
 ROOT2 = float(np.sqrt(2.0))
 CONE_ORDER = ("lp", "socp", "sdp")
@@ -95,6 +95,41 @@ class Cones:
         dual[self.heads] = norms + (norms == 0)
         dual[self.round_rows] *= (vector[self.heads] < norms)[self.owners]
         return self.into_dual(dual)
+
+    def entry_sizes(self, dual: Array) -> Array:
+        """For each entry of a dual point, the size that its rounding goes by: in a cone, that of its diagonal."""
+        sizes = np.abs(dual)
+        if len(self.heads):
+            heads, turned = sizes[self.heads], self.rotated_heads
+            heads[len(self.second_order) :] = np.sqrt(2 * sizes[turned] * sizes[turned + 1])
+            sizes[self.round_rows] = heads[self.owners]
+            sizes[turned], sizes[turned + 1] = np.abs(dual[turned]), np.abs(dual[turned + 1])
+        for side, rows in self.blocks():
+            roots = np.sqrt(np.diag(unpack(sizes[rows], side)))
+            sizes[rows] = pack(np.outer(roots, roots))
+        return sizes
+
+    def multiplication_by(self, dual: Array) -> Matrix:
+        """The sparse matrix of the Jordan product with a dual point. Equations' multipliers may move freely."""
+        from scipy.sparse import block_diag, coo_array, diags_array, eye_array, kron
+
+        parts = [diags_array(np.append(np.full(self.zero, peak(dual) or 1.0), dual[self.zero : self.linear]))]
+        if len(self.heads):
+            own, members = dual[self.round_rows], np.arange(len(self.owners))
+            first = (self.heads - self.linear)[self.owners]
+            rotated = self.owners >= len(self.second_order)
+            second, tail = first + rotated, members > first + rotated
+            diagonal = np.where(rotated, np.where(tail, own[first] + own[second], 2 * own) / ROOT2, own[first])
+            # A rotated cone has two heads, which share the coupling; a plain one has one, listed twice.
+            coupling = np.tile((own * np.where(rotated, 1 / ROOT2, 0.5))[tail], 2)
+            places = np.tile(members[tail], 2), np.append(first[tail], second[tail])
+            arms = coo_array((coupling, places), shape=(len(own), len(own)))
+            parts.append(diags_array(diagonal) + arms + arms.T)
+        for side, rows in self.blocks():
+            positions = packed_positions(side).ravel()
+            unpacking = coo_array((1 / triangle(side)[2][positions], (np.arange(side * side), positions)))
+            parts.append(unpacking.T @ kron(eye_array(side), unpack(dual[rows], side), format="csr") @ unpacking)
+        return block_diag(parts, format="csr")
 
     def into_dual(self, vector: Array) -> Array:
         """A nearby point of the dual cone. Each repair is relative, so badly scaled blocks lose no accuracy."""

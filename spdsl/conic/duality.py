@@ -4,30 +4,49 @@ For y in the dual cone and any feasible z, `y @ rows(z) >= 0`. So with `r = cost
 
     cost @ z  >=  r @ z - y @ b,
 
-and the least `r @ z` over a box that holds z turns any y into a bound.
+and the least `r @ z` over a box that holds z turns any y into a bound. An unknown with no box needs a residual of
+zero. One that is zero to rounding is exactly zero for coefficients that differ by rounding: such a bound is given, but
+is not certified.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from spdsl.base.arrays import EPS, Array, group_sums
+from spdsl.base.arrays import EPS, ROUNDING, Array, group_sums
 from spdsl.conic.intervals import implied_box
 from spdsl.conic.program import ConeProgram
 
-CANCELLED = 1e-9
-ROUNDING = 32 * EPS  # of the terms' size, taken off every bound
+MARGIN = ROUNDING / 2  # of the terms' size, taken off every bound
+CANCELLED = 8 * EPS  # of its own terms: a residual this small is zero
+WORTH_THE_DOUBT = 1e-7  # how much higher, relatively, a bound must be to displace a certified one
 
 
 @dataclass(frozen=True, slots=True)
 class Bound:
-    """A lower bound on a minimum: infinite if nothing is feasible. Uncertified, it rests on small residuals."""
+    """A lower bound on a minimum: infinite if nothing is feasible.
+
+    Unless certified, it is exact for a model whose coefficients differ from the user's by rounding.
+    """
 
     value: float
-    certified: bool = True
+    certified: bool
+
+    def __or__(self, other: "Bound") -> "Bound":
+        """A bound on the union of two parts."""
+        return Bound(min(self.value, other.value), self.certified and other.certified)
+
+    def __and__(self, other: "Bound") -> "Bound":
+        """The better of two bounds on one part."""
+        sure, unsure = (self, other) if self.certified else (other, self)
+        if sure.certified == unsure.certified:
+            return self if self.value >= other.value else other
+        slack = WORTH_THE_DOUBT * abs(sure.value) if np.isfinite(sure.value) else 0.0
+        return unsure if unsure.value > sure.value + slack else sure
 
 
-NO_BOUND = Bound(-np.inf)
+NO_BOUND = Bound(-np.inf, certified=True)
+INFEASIBLE = Bound(np.inf, certified=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,65 +58,74 @@ class Lagrangian:
     constant_size: float
     residual_sizes: Array
 
+    @property
+    def cancelled(self) -> Array:
+        return np.abs(self.residual) <= CANCELLED * self.residual_sizes
+
 
 def lagrangian(program: ConeProgram, dual: Array) -> Lagrangian:
     dual, rows = program.cones.into_dual(dual), program.rows
-    terms = rows.vals * dual[rows.rows]
+    sizes = program.cones.entry_sizes(dual)
     return Lagrangian(
         program.offset - float(dual @ rows.const),
-        program.cost - group_sums(rows.cols, terms, program.size),
+        program.cost - group_sums(rows.cols, rows.vals * dual[rows.rows], program.size),
         abs(program.offset) + float(np.abs(dual) @ np.abs(rows.const)),
-        np.abs(program.cost) + group_sums(rows.cols, np.abs(terms), program.size),
+        np.abs(program.cost) + group_sums(rows.cols, np.abs(rows.vals) * sizes[rows.rows], program.size),
     )
 
 
-def least(program: ConeProgram, function: Lagrangian, box: tuple[Array, Array]) -> float:
+def least(program: ConeProgram, function: Lagrangian, box: tuple[Array, Array]) -> Bound:
     """The function's least value over a box and the program's trace limits, less rounding."""
     if (box[0] > box[1]).any():
-        return np.inf
-    residual = function.residual
-    ends = np.where(residual > 0, box[0], np.where(residual < 0, box[1], 0.0))
-    with np.errstate(over="ignore"):
-        terms = residual * ends - ROUNDING * function.residual_sizes * np.abs(ends)
+        return INFEASIBLE
+    residual, doubt = function.residual, MARGIN * function.residual_sizes
+    with np.errstate(over="ignore", invalid="ignore"):
+        terms = np.fmin(*(residual * end - doubt * np.abs(end) for end in box))
+    falls = ((box[0] == -np.inf) & (residual > -doubt)) | ((box[1] == np.inf) & (residual < doubt))
+    terms = np.where(function.residual_sizes == 0, 0.0, np.where(falls | np.isnan(terms), -np.inf, terms))
+    constant = function.constant - MARGIN * function.constant_size
+    forgiven = np.where(function.cancelled, 0.0, terms)
+    sure, unsure = (constant + _with_traces(program, function, each) for each in (terms, forgiven))
+    return Bound(sure, certified=True) & Bound(unsure, certified=False)
+
+
+def _with_traces(program: ConeProgram, function: Lagrangian, terms: Array) -> float:
+    """The sum of the terms, or more where a limit on a trace says more than the box."""
+    residual, terms = function.residual, terms.copy()
     for index, limit in program.traces:
         own = index if index.ndim == 1 else index[np.triu_indices(len(index))]
         values = (
             residual[index] if index.ndim == 1 else np.linalg.eigvalsh(residual[index] * (1 + np.eye(len(index))) / 2)
         )
-        by_trace = limit * (values.min(initial=0.0) - ROUNDING * function.residual_sizes[own].max(initial=0.0))
+        by_trace = limit * (values.min(initial=0.0) - MARGIN * function.residual_sizes[own].max(initial=0.0))
         if len(own) and by_trace > terms[own].sum():
             terms[own] = by_trace / len(own)
-    return function.constant + float(terms.sum()) - ROUNDING * function.constant_size
+    return float(terms.sum())
+
+
+def aimless(program: ConeProgram) -> ConeProgram:
+    """The program with no objective. Any bound above zero on it shows that nothing is feasible."""
+    return replace(program, cost=np.zeros(program.size), offset=0.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Certificate:
-    """A dual point, and how to make a bound of it. Without `reach`, the bound holds whatever the point is."""
+class DualPoint:
+    """A certificate: it gives a valid bound, whatever it holds."""
 
     dual: Array
     ceiling: float = np.inf  # points above this objective need no other bound, and the rest lie in a smaller box
-    reach: Array | None = None  # assume that no unknown of an optimal point is larger than this
     infeasible: bool = False  # the dual is a ray
 
     def bound(self, program: ConeProgram) -> Bound:
         if self.infeasible:
             return self._infeasibility(program)
-        function = lagrangian(program, self.dual)
-        if self.reach is not None:
-            reached = np.clip(-self.reach, *program.box), np.clip(self.reach, *program.box)
-            return Bound(least(program, function, reached), certified=False)
         box = implied_box(program, self.ceiling) if np.isfinite(self.ceiling) else program.box
-        return Bound(min(self.ceiling, least(program, function, box)))
+        found = least(program, lagrangian(program, self.dual), box)
+        return replace(found, value=min(self.ceiling, found.value))
 
     def _infeasibility(self, program: ConeProgram) -> Bound:
-        function = lagrangian(replace(program, cost=np.zeros(program.size), offset=0.0), self.dual)
-        margin = 1e-10 * function.constant_size
-        if (
-            least(program, function, program.box) > margin
-            or least(program, function, box := implied_box(program)) > margin
-        ):
-            return Bound(np.inf)
-        # A free unknown needs a residual of exactly 0. One this small beside its own terms is 0 in data that close.
-        cancelled = np.abs(function.residual) <= CANCELLED * function.residual_sizes
-        nearly = replace(function, residual=np.where(cancelled, 0.0, function.residual))
-        return Bound(np.inf, certified=False) if least(program, nearly, box) > 1e3 * margin else NO_BOUND
+        function = lagrangian(aimless(program), self.dual)
+        found = least(program, function, program.box)
+        if not (found.value > 0 and found.certified):
+            found &= least(program, function, implied_box(program))
+        return Bound(np.inf, found.certified) if found.value > 0 else NO_BOUND

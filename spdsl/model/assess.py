@@ -1,55 +1,127 @@
 """The original model at a point. This alone decides whether a point is an answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from spdsl.base.arrays import Array, peak
+from spdsl.base.arrays import EPS, ROUNDING, Array, peak
 from spdsl.model.bind import BoundModel, Constraint
-from spdsl.model.values import Evaluation, Point
+from spdsl.model.evaluation import FAR, Evaluation, Units
+from spdsl.model.nodes import Gather, Node, Variable
+from spdsl.model.values import Point
 
-FEASIBILITY_TOLERANCE = 1e-6  # of the size of a constraint's terms
+FEASIBILITY_TOLERANCE = 1e-6  # of a constraint's scale
+OBJECTIVE_DIGITS = 1e-12  # if plain arithmetic may be further off than this, the objective is worked out precisely
+LOST = 16 * EPS  # of the data's scale: an objective this small cannot be told from zero
+ZERO_ALLOWANCE = 1e-13  # of the data's scale: how far from such an objective a bound may stay
+HUGE = 1e6  # an unknown this large can swallow the other terms of a sum
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Assessment:
     objective: float
-    objective_size: float
-    violation: float
+    violation: float  # as a share of the constraint's scale
     worst: str | None  # the constraint with that violation
+    at: Evaluation = field(repr=False)
+    objective_node: Node | None = field(repr=False)
 
     @property
     def feasible(self) -> bool:
         return self.violation <= FEASIBILITY_TOLERANCE and bool(np.isfinite(self.objective))
 
+    @cached_property
+    def allowance(self) -> float:
+        """The absolute gap that counts as none. It is 0 unless the objective is lost in the rounding of the data."""
+        node, at, size = self.objective_node, self.at, abs(self.objective)
+        if node is None or size > LOST * at.size(node).item() or size > LOST * at.in_data.of(node).item():
+            return 0.0
+        usual = at.capped(lambda sizes, units: np.minimum(units, np.maximum(sizes, 1.0)))
+        return ZERO_ALLOWANCE * float(usual.of(node).item())
 
-def assess(model: BoundModel, point: Point) -> Assessment:
-    at = Evaluation(model.roots, point)
-    violations: list[tuple[float, str | None]] = [(0.0, None)]
+
+def assess(model: BoundModel, point: Point, units: Units | None = None) -> Assessment:
     with np.errstate(all="ignore"):
-        violations += [(_violation(constraint, at), constraint.label) for constraint in model.constraints]
-        for name, variable in model.variables.items():
-            if variable.symmetric:
-                matrix = np.reshape(point[name], variable.shape[1:])
-                violations.append((_relative(np.abs(matrix - matrix.T), np.abs(matrix)), f"{name} symmetric"))
+        precise = max(peak(np.asarray(values)) for values in point.values()) > HUGE
+        found, in_doubt = _assess(model, point, units, precise)
+        return _assess(model, point, units, precise=True)[0] if in_doubt and not precise else found
+
+
+def _assess(model: BoundModel, point: Point, units: Units | None, precise: bool) -> tuple[Assessment, bool]:
+    """Also says whether rounding may have changed the verdict, or the objective's digits."""
+    at, in_doubt = Evaluation(model.roots, point, units, _discrete_entries(model), precise), False
+    violations: list[tuple[float, str | None]] = [(0.0, None)]
+    for constraint in model.constraints:
+        violation, doubtful = _violation(constraint, at)
+        violations.append((violation, constraint.label))
+        in_doubt |= doubtful
+    for name, variable in model.variables.items():
+        if variable.symmetric:
+            matrix = np.reshape(point[name], variable.shape[1:])
+            violations.append((_relative(np.abs(matrix - matrix.T), np.abs(matrix)), f"{name} symmetric"))
     violation, worst = max(violations, key=lambda found: found[0])
-    if model.objective is None:
-        return Assessment(0.0, 0.0, violation, worst)
-    return Assessment(float(at.value(model.objective).item()), float(at.size(model.objective).item()), violation, worst)
+    objective = 0.0
+    if model.objective is not None:
+        objective = float(at.value(model.objective).item())
+        cancels = EPS * at.size(model.objective).item() > OBJECTIVE_DIGITS * abs(objective)
+        in_doubt |= cancels and violation <= FEASIBILITY_TOLERANCE
+    return Assessment(objective, violation, worst, at, model.objective), in_doubt
 
 
-def _violation(constraint: Constraint, at: Evaluation) -> float:
-    value, size = at.value(constraint.value), at.size(constraint.value)
+def _discrete_entries(model: BoundModel) -> dict[str, Array]:
+    """For each variable, the entries that a set holds to exact values. Rows on those alone get no tolerance."""
+    found: dict[str, Array] = {}
+    for constraint in model.constraints:
+        node = constraint.value.original
+        variable = node.operands[0] if isinstance(node, Gather) and len(node.operands) == 1 else node
+        if constraint.relation == "in" and isinstance(variable, Variable):
+            entries = found.setdefault(variable.name, np.zeros(variable.size, dtype=bool))
+            entries[node.index if isinstance(node, Gather) else slice(None)] = True
+    return found
+
+
+def _violation(constraint: Constraint, at: Evaluation) -> tuple[float, bool]:
+    node = constraint.value
+    value = at.value(node)
     if not np.isfinite(value).all():
-        return np.inf
-    if constraint.members is not None:
-        return _relative(np.abs(value[..., None] - constraint.members).min(axis=-1), np.maximum(size, np.abs(value)))
+        return np.inf, False
     if constraint.relation == ">>":
-        # Each row is measured against its own diagonal entry, so no row can hide behind a larger one.
-        scale = np.sqrt(size.diagonal(0, 1, 2))
+        return _indefiniteness(node, at), False
+    if constraint.members is not None:
+        excess, share = _distances(value, constraint.members), 0.0
+    else:
+        excess, share = np.abs(value) if constraint.relation == "==" else value, FEASIBILITY_TOLERANCE
+    if isinstance(node.original, Variable) and not excess.any():
+        return 0.0, False
+    noise = EPS * at.size(node)
+    if (excess + noise <= 0).all():
+        return 0.0, False
+    tolerance = at.tolerance(node, share, excess + noise)
+    in_doubt = bool((np.abs(excess - tolerance) < noise).any())
+    # A row that must hold exactly has no scale to take a share of, so within rounding it counts as met.
+    excess = np.where((excess <= tolerance) & (tolerance <= ROUNDING * at.size(node)), 0.0, excess)
+    return FEASIBILITY_TOLERANCE * _relative(excess, tolerance), in_doubt
+
+
+def _distances(values: Array, members: Array) -> Array:
+    """From each value to the nearest of the sorted members."""
+    after = np.searchsorted(members, values).clip(max=len(members) - 1)
+    return np.minimum(np.abs(values - members[after]), np.abs(values - members[(after - 1).clip(min=0)]))
+
+
+def _indefiniteness(node: Node, at: Evaluation) -> float:
+    """Each row is measured against its own diagonal entry, so no row can hide behind a larger one."""
+    value = at.value(node)
+
+    def against(sizes: Array) -> float:
+        scale = np.sqrt(sizes.diagonal(0, 1, 2))
         balanced = np.where(value == 0, 0.0, value / scale[:, :, None] / scale[:, None, :])
         return max(0.0, -float(np.linalg.eigvalsh(balanced).min())) if peak(balanced) < 1e100 else np.inf
-    return _relative(np.abs(value) if constraint.relation == "==" else value, size)
+
+    violation = against(at.size(node))
+    if 0 < violation <= FEASIBILITY_TOLERANCE:
+        return against(np.minimum(at.size(node), FAR * at.in_data.of(node)))
+    return violation
 
 
 def _relative(excess: Array, size: Array) -> float:

@@ -9,12 +9,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from spdsl.base.arrays import Array, group_maxima, group_sums
+from spdsl.base.arrays import ROUNDING, Array, group_maxima, group_sums
 from spdsl.conic.affine import Affine
 from spdsl.conic.intervals import square_interval
 from spdsl.conic.program import Builder
-
-ZERO_TOLERANCE = 1e-9  # of its terms' size: a compound entry or singular value below this counts as zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +29,16 @@ class Atom:
     def is_like(self, other: "Atom") -> bool:
         return type(self) is type(other) and self.shape == other.shape and np.array_equal(self.groups, other.groups)
 
-    def evaluate(self, entries: Array, sizes: Array) -> Array:
+    def evaluate(self, entries: Array) -> Array:
         raise NotImplementedError
 
     def size(self, entries: Array, sizes: Array) -> Array:
         """The size of the terms that the value came from."""
-        return self.evaluate(sizes, sizes)
+        return self.evaluate(sizes)
 
     def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         nearest, farthest = np.maximum(np.maximum(lower, -upper), 0.0), np.maximum(-lower, upper)
-        return self.evaluate(nearest, nearest), self.evaluate(farthest, farthest)
+        return self.evaluate(nearest), self.evaluate(farthest)
 
     def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
         """Constrain `value` to be at least the atom."""
@@ -50,11 +48,11 @@ class Atom:
 class Maximum(Atom):
     accepts, maths = "rising", "max({})"
 
-    def evaluate(self, entries: Array, sizes: Array) -> Array:
+    def evaluate(self, entries: Array) -> Array:
         return group_maxima(self.groups, entries, self.count)
 
     def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
-        return self.evaluate(lower, lower), self.evaluate(upper, upper)
+        return self.evaluate(lower), self.evaluate(upper)
 
     def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
         out.nonneg(value[self.groups] - argument, maths)
@@ -65,7 +63,7 @@ class Magnitude(Atom):
 
     maths = "max|{}|"
 
-    def evaluate(self, entries: Array, sizes: Array) -> Array:
+    def evaluate(self, entries: Array) -> Array:
         return group_maxima(self.groups, np.abs(entries), self.count)
 
     def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
@@ -75,7 +73,7 @@ class Magnitude(Atom):
 class Norm2(Atom):
     maths = "||{}||_2"
 
-    def evaluate(self, entries: Array, sizes: Array) -> Array:
+    def evaluate(self, entries: Array) -> Array:
         return np.sqrt(group_sums(self.groups, entries**2, self.count))
 
     def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
@@ -85,12 +83,12 @@ class Norm2(Atom):
 class SumSquares(Atom):
     maths = "||{}||_2^2"
 
-    def evaluate(self, entries: Array, sizes: Array) -> Array:
+    def evaluate(self, entries: Array) -> Array:
         return group_sums(self.groups, entries**2, self.count)
 
     def size(self, entries: Array, sizes: Array) -> Array:
         # An error e in a residual r moves its square by 2re + e^2: far less than the terms' own squares.
-        return group_sums(self.groups, sizes * (np.abs(entries) + 1e-7 * sizes), self.count)
+        return group_sums(self.groups, sizes * (np.minimum(np.abs(entries), sizes) + ROUNDING * sizes), self.count)
 
     def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         low, high = square_interval(lower, upper)
@@ -103,13 +101,13 @@ class SumSquares(Atom):
 class MatrixAtom(Atom):
     accepts = "affine"
 
-    def evaluate(self, entries: Array, sizes: Array) -> Array:
+    def evaluate(self, entries: Array) -> Array:
         matrices = entries.reshape(-1, *self.shape)
         known = np.asarray(np.isfinite(matrices).all(axis=(1, 2)))
-        values = self.of_matrices(np.where(known[:, None, None], matrices, 0.0), self.size(entries, sizes))
+        values = self.of_matrices(np.where(known[:, None, None], matrices, 0.0))
         return np.where(known, values, np.nan)
 
-    def of_matrices(self, matrices: Array, sizes: Array) -> Array:
+    def of_matrices(self, matrices: Array) -> Array:
         raise NotImplementedError
 
     def size(self, entries: Array, sizes: Array) -> Array:
@@ -122,7 +120,7 @@ class MatrixAtom(Atom):
 class LambdaMax(MatrixAtom):
     maths = "lambda_max({})"
 
-    def of_matrices(self, matrices: Array, sizes: Array) -> Array:
+    def of_matrices(self, matrices: Array) -> Array:
         return np.linalg.eigvalsh(matrices)[:, -1]
 
     def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
@@ -136,7 +134,7 @@ class LambdaMax(MatrixAtom):
 class Spectral(MatrixAtom):
     maths = "||{}||_2"
 
-    def of_matrices(self, matrices: Array, sizes: Array) -> Array:
+    def of_matrices(self, matrices: Array) -> Array:
         return np.linalg.svd(matrices, compute_uv=False)[:, 0]
 
     def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
@@ -148,26 +146,35 @@ class Spectral(MatrixAtom):
         out.semidefinite(corner + diagonal, side, maths)
 
 
-class Rank(MatrixAtom):
-    """Recipes own its relaxation."""
+class Count(Atom):
+    """An atom that counts what is not zero. Recipes own its relaxation."""
 
+    def evaluate(self, entries: Array) -> Array:
+        return self.above(entries, ROUNDING * np.abs(entries))
+
+    def above(self, entries: Array, tolerances: Array) -> Array:
+        """The count, with an error of up to its tolerance forgiven in each entry."""
+        raise NotImplementedError
+
+
+class Rank(Count, MatrixAtom):
     maths = "rank({})"
 
-    def of_matrices(self, matrices: Array, sizes: Array) -> Array:
-        return (np.linalg.svd(matrices, compute_uv=False) > ZERO_TOLERANCE * sizes[:, None]).sum(axis=1)
+    def above(self, entries: Array, tolerances: Array) -> Array:
+        if not np.isfinite(entries).all():
+            return np.full(self.count, np.nan)
+        values = np.linalg.svd(entries.reshape(-1, *self.shape), compute_uv=False)
+        return (values > self.size(entries, tolerances)[:, None]).sum(axis=1).astype(float)
 
     def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         return np.zeros(self.count), np.full(self.count, float(min(self.shape)))
 
 
-class Nonzero(Atom):
-    """1 for each group that holds a nonzero; `card` is their sum. Recipes own its relaxation."""
+class Nonzero(Count):
+    """1 for each group that holds a nonzero; `card` is their sum."""
 
     accepts, maths = "affine", "card({})"
 
-    def evaluate(self, entries: Array, sizes: Array) -> Array:
-        flags = np.where(np.isnan(entries), np.nan, np.abs(entries) > ZERO_TOLERANCE * sizes)
+    def above(self, entries: Array, tolerances: Array) -> Array:
+        flags = np.where(np.isnan(entries), np.nan, np.abs(entries) > tolerances)
         return group_maxima(self.groups, flags, self.count)
-
-
-COUNTS = (Nonzero, Rank)

@@ -11,8 +11,9 @@ from spdsl.base.limits import require_memory
 from spdsl.data import preprocess
 from spdsl.model import algebra, atoms
 from spdsl.model.algebra import constant, entrywise, negate, reduce, total
+from spdsl.model.evaluation import Evaluation
 from spdsl.model.nodes import Apply, Node, Variable, describe, walk
-from spdsl.model.values import Evaluation, value_of
+from spdsl.model.values import value_of
 
 LARGEST_DENSE_IDENTITY = 200
 ELSEWHERE = {

@@ -46,7 +46,7 @@ class Lowering:
             return
         owner = self.unknowns.owner_of(rows.cols[wrong[0]])
         text, place = owner.span.text, owner.span if span.start <= owner.span.start <= span.end else span
-        if isinstance(owner.atom, atoms.COUNTS):
+        if isinstance(owner.atom, atoms.Count):
             hint = f"minimise it, or write {text} <= k: tiny values raise a count at no cost"
             if isinstance(owner.atom, atoms.Nonzero):
                 hint += ". For a rule on which entries are used, put it on binaries z with card(x[i]) <= z[i]"

@@ -1,14 +1,19 @@
 """One quadratic function, factored where it came so."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from spdsl.base.arrays import EPS, NO_INDEX, Array, Matrix, dense, group_sums, peak, triangular_factor
+from spdsl.base.arrays import EPS, NO_INDEX, ROUNDING, Array, Matrix, dense, group_sums, peak, triangular_factor
 from spdsl.base.limits import require_memory
 from spdsl.conic.affine import Affine
 from spdsl.passes.polynomial import Polynomial
+
+# Along a flat direction, terms of negative weight must be absent or large enough for their rounding to explain it.
+ABSENT, SUBSTANTIAL = 1e-10, 1e-3
+SMALL_PIVOT = 1e-4  # below this, eigenvectors make rows that solvers scale better than a triangle does
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,9 +176,27 @@ class Quadratic:
             if self.factor is not None:
                 parts.append(self._factor_rows())
             return Affine.stack(parts), self.linear
-        if (self.curvature < -EPS * self.magnitude).any() or (root := semidefinite_root(self.hessian)) is None:
+        if self._root is None:
             return None
-        return complete_square(root, self.index, np.zeros(len(root)), self.expanded)
+        return complete_square(self._root, self.index, np.zeros(len(self._root)), self.expanded)
+
+    @cached_property
+    def _root(self) -> Array | None:
+        if (self.curvature < -EPS * self.magnitude).any():
+            return None
+        if not ((self.weights < 0).any() or (self.diagonal < 0).any()):
+            return semidefinite_root(self.hessian)
+        falling = replace(
+            self, diagonal=np.maximum(-self.diagonal, 0), weights=np.maximum(-self.weights, 0), matrix=None
+        )
+        return semidefinite_root(self.hessian, falling.hessian)
+
+    @property
+    def convex_to_rounding(self) -> bool:
+        """Whether `squares` rests on taking eigenvalues that are lost in rounding to be zero."""
+        if self.plainly_convex or self._root is None:
+            return False
+        return len(self._root) < len(self.index)
 
     def _factor_rows(self) -> Affine:
         roots = np.sqrt(self.weights)
@@ -190,36 +213,50 @@ def compressed(columns: Array, index: Array) -> Affine:
     return Affine.from_matrix(short[:, :-1], index, short[:, -1])
 
 
-def semidefinite_root(matrix: Array) -> Array | None:
-    """R with `R' R == matrix`, of full row rank; None if an eigenvalue is negative beyond rounding."""
-    scale = np.sqrt(np.maximum(np.diag(matrix), 0.0))
+def semidefinite_root(matrix: Array, subtracted: Array | None = None) -> Array | None:
+    """R of full row rank, with `R' R` equal to the matrix; None if an eigenvalue is negative beyond rounding.
+
+    If R is square, `R' R` is certainly not above the matrix. `subtracted` is the part that came with a minus sign.
+    """
+    scale = np.sqrt(np.maximum(np.diag(matrix), 0.0) + (0 if subtracted is None else 2 * np.diag(subtracted)))
     if matrix[scale == 0].any():
         return None
-    unit = np.where(scale > 0, scale, 1.0)
-    balanced, noise = matrix / np.outer(unit, unit), 8 * len(matrix) * EPS
-    try:
-        root = np.linalg.cholesky(balanced).T
-        if np.diag(root).min(initial=1.0) > 1e-4:
+    unit = np.outer(*[np.where(scale > 0, scale, 1.0)] * 2)
+    balanced, noise = matrix / unit, 4 * (len(matrix) + 2) * EPS
+    with suppress(np.linalg.LinAlgError):
+        root = np.linalg.cholesky(balanced - noise * np.eye(len(matrix))).T
+        if np.diag(root).min(initial=1.0) > SMALL_PIVOT:
             return root * scale
-    except np.linalg.LinAlgError:
-        pass
     values, vectors = np.linalg.eigh(balanced)
-    if values[0] < -100 * noise * values[-1]:
+    noise *= max(values[-1], 1.0)
+    kept = values > noise
+    if values[0] < -noise:
         return None
-    kept = values > noise * values[-1]
-    return (vectors[:, kept] * np.sqrt(values[kept])).T * scale
+    if subtracted is not None:
+        flat = vectors[:, ~kept]
+        along_flat = np.linalg.svd(flat.T @ (subtracted / unit), compute_uv=False)
+        if ((along_flat > ABSENT * peak(subtracted / unit)) & (along_flat < SUBSTANTIAL)).any():
+            return None
+    return (vectors[:, kept] * np.sqrt(values[kept] - noise * kept.all())).T * scale
 
 
 def complete_square(root: Array, index: Array, offset: Array, rest: Affine) -> tuple[Affine, Affine]:
-    """Move `rest`'s terms in `index` into `||root @ y + offset||^2`, if the root's rows span them."""
+    """Move `rest`'s terms in `index` into `||root @ y + offset||^2`, if the root's rows span them to rounding.
+
+    The constant is lowered by what rounding may do to it, which grows with the root's condition number.
+    """
     inside = np.isin(rest.cols, index)
     if inside.any() and len(root):
         slope = group_sums(np.searchsorted(index, rest.cols[inside]), rest.vals[inside], len(index))
         unit = np.linalg.norm(root, axis=0)
         unit[unit == 0] = 1.0
-        shift = np.linalg.lstsq((root / unit).T, slope / unit / 2, rcond=1e-7)[0]
-        if np.linalg.norm((2 * shift @ root - slope) / unit) <= 1e-12 * np.linalg.norm(slope / unit):
-            const = rest.const - shift @ (shift + 2 * offset)
+        shift, _, rank, values = np.linalg.lstsq((root / unit).T, slope / unit / 2)
+        shift += np.linalg.lstsq((root / unit).T, (slope / 2 - shift @ root) / unit)[0]
+        missed, length = np.linalg.norm((2 * shift @ root - slope) / unit), np.linalg.norm(shift)
+        if rank and missed <= ROUNDING * values[0] * length:
+            drift = (missed + EPS * values[0] * length) / values[rank - 1]
+            margin = 2 * drift * np.linalg.norm(offset + shift) + EPS * (abs(rest.const) + length**2)
+            const = rest.const - shift @ (shift + 2 * offset) - margin
             offset, rest = offset + shift, Affine(rest.rows[~inside], rest.cols[~inside], rest.vals[~inside], const)
     return Affine.from_matrix(root, index, offset), rest
 

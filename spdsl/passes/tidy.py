@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from spdsl.base.arrays import NO_INDEX, Array, group_maxima
+from spdsl.base.arrays import NO_INDEX, ROUNDING, Array, group_maxima
 from spdsl.conic.affine import Affine
 from spdsl.passes.form import NormalForm, QuadraticRow
 
-TIE = 1e-12  # bounds that cross by less than this, relative to their size, are equal
+TIE = ROUNDING  # bounds that cross by less than this, relative to their size, are equal
 
 
 def _noted(form: NormalForm, count: int, what: str) -> NormalForm:
@@ -27,7 +27,7 @@ def round_budgets(form: NormalForm) -> NormalForm:
     if not plain.any():
         return form
     limit = -rows.const / np.where(plain, most, 1.0)
-    rounded = np.floor(limit + 1e-9)
+    rounded = np.floor(limit + TIE * np.maximum(np.abs(limit), 1.0))
     rows = Affine(
         rows.rows, rows.cols, np.where(plain[rows.rows], 1.0, rows.vals), np.where(plain, -rounded, rows.const)
     )

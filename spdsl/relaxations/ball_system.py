@@ -33,7 +33,7 @@ def ball_engine(found: Structures) -> Engine | None:
     target = -form.equalities.const
 
     def to_form(count: float) -> Bound:
-        return Bound(form.objective.constant + counts.penalty * count)
+        return Bound(form.objective.constant + counts.penalty * count, True)
 
     def solve(request: Request) -> Outcome:
         system, matrix = found.equations, form.equalities.dense(index) / ball.scale

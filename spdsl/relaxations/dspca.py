@@ -105,7 +105,7 @@ def _engine(sphere: Sphere) -> Engine | None:
     def to_form(value: float, certificate: Certificate) -> Bound:
         if sphere.solid and sphere.l1_limit < given.budget:  # a limit on ||x||_1 does not shrink with x
             value = max(value, problem.budget * (certificate.top_level(problem) - problem.penalty))
-        return Bound(sphere.to_form(value))
+        return Bound(sphere.to_form(value), True)
 
     def solve(request: Request) -> Outcome:
         if sphere.hollow:
@@ -133,7 +133,7 @@ def _engine(sphere: Sphere) -> Engine | None:
 
     def recheck(saved: dict[str, Any]) -> Bound:
         if sphere.hollow:
-            return Bound(sphere.to_form(-np.inf))
+            return Bound(sphere.to_form(-np.inf), True)
         working = np.array(saved["working"], dtype=np.intp)
         if len(np.unique(working % given.covariance.size)) < len(working):
             raise ValueError("the working set repeats a variable")

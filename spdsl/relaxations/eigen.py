@@ -56,6 +56,8 @@ class _Psi:
             return engine.Problem(np.zeros((0, 0)), 0.0, None), np.zeros(0, dtype=np.intp), -np.inf
         root, shift = self.given.covariance.root
         kept = np.flatnonzero(np.einsum("ij,ij->j", root, root) > self.given.penalty)
+        if self.sphere.solid and (np.einsum("ij,ij->j", root, root) + shift <= self.given.penalty).all():
+            shift = min(shift, 0.0)  # no variable earns its penalty even with the shift
         budget = self.given.budget if self.given.budget < len(kept) else None
         return engine.Problem(root[:, kept], self.given.penalty, budget), kept, shift
 
@@ -79,7 +81,9 @@ class _Psi:
         )
 
     def _to_form(self, value: float, shift: float) -> Bound:
-        return Bound(self.sphere.to_form(value + (max(shift, 0.0) if self.sphere.solid and shift > -np.inf else shift)))
+        return Bound(
+            self.sphere.to_form(value + (max(shift, 0.0) if self.sphere.solid and shift > -np.inf else shift)), True
+        )
 
     def solve(self, request: Request) -> Outcome:
         problem, kept, shift = self._reduced()

@@ -150,13 +150,13 @@ def ridge_engine(structure: LeastSquares) -> Engine | None:
         )
         return Outcome(
             "native",
-            Bound(structure.to_form(found.bound)),
+            Bound(structure.to_form(found.bound), True),
             {"residual": found.residual},
             hints,
             found.error <= max(accuracy, 1e-6),
         )
 
     def recheck(certificate: dict[str, Any]) -> Bound:
-        return Bound(structure.to_form(engine.dual_bound(problem, np.array(certificate["residual"], float))[0]))
+        return Bound(structure.to_form(engine.dual_bound(problem, np.array(certificate["residual"], float))[0]), True)
 
     return Engine(solve, recheck, 1e-8 * problem.matrix.size)

@@ -95,7 +95,7 @@ class Sphere:
         point, indicators = self.point(with_fixed_sign(y)), self.form.is_indicator
         point[indicators] = box[0][indicators]
         charge = self.form.cost[indicators] @ point[indicators]
-        return Bound(self.to_form(value + self.problem.covariance.rounding) + charge), point
+        return Bound(self.to_form(value + self.problem.covariance.rounding) + charge, True), point
 
     def with_positive_part(self) -> "Sphere | None":
         """For y of one sign, the negative entries of the matrix only lower the objective, so they can go."""

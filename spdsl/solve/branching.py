@@ -46,7 +46,7 @@ class BranchAndBound:
             rows[np.flatnonzero(rows.within(form.two_valued))] for rows in (form.inequalities, form.equalities)
         ]
         self.rows = Affine.stack([-among_choices[0], among_choices[1], -among_choices[1]])
-        self.closed = Bound(np.inf)  # the least bound among the parts that are done with
+        self.closed = Bound(np.inf, True)  # the least bound among the parts that are done with
         self.effort, self.solves = 0.0, 0
 
     def search(self) -> Search:
@@ -152,7 +152,7 @@ class BranchAndBound:
         settled = (state == OPEN) & (against >= self.tracker.cutoff) & (width == (form.upper - form.lower)[choices])
         if settled.any():
             state[settled] = np.where(residual[choices][settled] > 0, LOW, HIGH)
-            self._close(Bound(float(against[settled].min())))
+            self._close(Bound(float(against[settled].min()), True))
 
     def _children(self, state: Array, bound: Bound, relaxed: Array | None, starts: list[Array]) -> list[_Node]:
         form, choices, counting, is_open = self.form, self.form.choices, self.heuristics.counting, state == OPEN

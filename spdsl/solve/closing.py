@@ -43,7 +43,7 @@ def close_the_gap(run: Run, hints: tuple[np.ndarray, ...]) -> None:
     if structured.applies(run):
         run.solver = choice.NATIVE if options.conic_solver is None else None
     if form.objective.is_linear or form.objective.matrix is None:
-        tracker.raise_bound(Bound(least_objective(form, (form.lower, form.upper))))
+        tracker.raise_bound(Bound(least_objective(form, (form.lower, form.upper)), True))
     run.drain(structured.first_points(run) if options.heuristics and not (warm and tracker.best) else iter(()))
     if options.conic_solver:  # a solver that was asked for by name has its say first
         with suppress(ModelError):

@@ -79,14 +79,14 @@ class Refitter:
     def _refit(self, box: Box, start: Array | None) -> Refit:
         form, tracker = self.form, self.tracker
         if (box[0] > box[1]).any():
-            return Refit(bound=Bound(np.inf))
+            return Refit(bound=Bound(np.inf, True))
         if (box[0] == box[1]).all():
             self.effort += 1e-4
             value = tracker.offer(box[0])
             return Refit(
                 value,
                 box[0] if value < np.inf else None,
-                Bound(form.objective.at(box[0]) if value < np.inf else np.inf),
+                Bound(form.objective.at(box[0]) if value < np.inf else np.inf, True),
             )
         if form.ranks:
             self.effort += 0.2

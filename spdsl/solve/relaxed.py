@@ -63,7 +63,7 @@ def one_relaxation(run: Run, name: str) -> None:
         return
     outcome = run.solve_relaxation(relaxation, context, run.deadline.share(0.9), within)
     if outcome.bound.value == -np.inf or form.objective.convex:
-        run.tracker.raise_bound(Bound(least_objective(form, (form.lower, form.upper))))
+        run.tracker.raise_bound(Bound(least_objective(form, (form.lower, form.upper)), True))
     served = outcome.solver == choice.NATIVE and run.tracker.best
     if served and run.structures.entries > LARGE and form.objective.convex:
         return  # at this size the general heuristics would cost many times the engine, which has found a point

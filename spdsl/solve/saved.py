@@ -10,7 +10,7 @@ import numpy as np
 
 from spdsl.base.arrays import dense
 from spdsl.base.errors import DataError, SpdslError
-from spdsl.conic.duality import NO_BOUND, Bound, Certificate
+from spdsl.conic.duality import NO_BOUND, Bound, DualPoint
 from spdsl.model.assess import assess
 from spdsl.model.values import factor_of
 from spdsl.passes.box import least_objective
@@ -136,12 +136,12 @@ def _check_point(problem: Problem, saved: dict[str, Any], tracker: Tracker, repo
         name: np.array(saved["variables"][name], float).reshape(node.shape[1 : 1 + node.axes])
         for name, node in model.variables.items()
     }
-    found = assess(model, variables)
+    found = assess(model, variables, tracker.units)
     if not found.feasible:
         report.failures.append(
             f"the point breaks the constraint {found.worst}, by {found.violation:.3g} of its terms' size"
         )
-    elif not abs(found.objective - saved["objective"]) <= 1e-9 * found.objective_size:
+    elif not abs(found.objective - saved["objective"]) <= 1e-9 * abs(found.objective) + found.allowance:
         report.failures.append(f"the objective at the point is {found.objective:.10g}, not {saved['objective']:.10g}")
     elif any(
         len(support_of(variables[name], (None, None))) != len(listed) for name, listed in saved["support"].items()
@@ -155,7 +155,7 @@ def _check_point(problem: Problem, saved: dict[str, Any], tracker: Tracker, repo
 def _check_bound(problem: Problem, saved: dict[str, Any], tracker: Tracker, report: Verification) -> None:
     form, status = problem.form, saved["status"]
     proven = _from_certificate(problem, saved["certificate"], tracker) if saved["certificate"] else NO_BOUND
-    proven = Bound(np.inf) if form.contradictory else proven
+    proven = Bound(np.inf, True) if form.contradictory else proven
 
     def beyond(claimed: float, known: float) -> bool:
         value, known = form.report.from_model(claimed), max(known, 0.0) if form.report.root else known
@@ -173,7 +173,7 @@ def _check_bound(problem: Problem, saved: dict[str, Any], tracker: Tracker, repo
             f"the {saved['relaxation']} certificate proves the bound {saved['relaxation_bound']:.10g}{caveat}"
         )
     tracker.raise_bound(proven)
-    tracker.raise_bound(Bound(least_objective(form, (form.lower, form.upper))))
+    tracker.raise_bound(Bound(least_objective(form, (form.lower, form.upper)), True))
     report.rechecked_bound = known = tracker.reported_bound()
     if status == "infeasible" and proven.value == np.inf:
         report.checked.append("the certificate proves that no point is feasible")
@@ -205,8 +205,7 @@ def _from_certificate(problem: Problem, certificate: dict[str, Any], tracker: Tr
     if certificate["kind"] == "native" and relaxation.engine:
         bound = relaxation.engine.recheck(data)
     else:
-        reach = None if data["reach"] is None else np.array(data["reach"], float)
-        dual = Certificate(np.array(data["dual"], float), number(data["ceiling"]), reach, data["infeasible"])
+        dual = DualPoint(np.array(data["dual"], float), number(data["ceiling"]), data["infeasible"])
         bound = dual.bound(relaxation.program)
     if np.isnan(bound.value):
         raise ValueError("it holds a value that is not a number")

@@ -29,7 +29,7 @@ def solve(
     try:
         # Whatever overflows is refused by the checks on points and bounds.
         with np.errstate(all="ignore"), one_thread(TINY < run.structures.entries < LARGE):
-            run.tracker.raise_bound(Bound(np.inf if form.contradictory else -np.inf))
+            run.tracker.raise_bound(Bound(np.inf if form.contradictory else -np.inf, True))
             if options.relax or not (len(form.choices) or form.ranks or not form.convex_apart_from_choices):
                 one_relaxation(run, options.relax or "convex")
             else:

@@ -12,7 +12,7 @@ import numpy as np
 from spdsl.backends import driver
 from spdsl.base.arrays import Array
 from spdsl.base.clock import Deadline
-from spdsl.conic.duality import Certificate
+from spdsl.conic.duality import DualPoint
 from spdsl.conic.program import ConeProgram
 from spdsl.passes.box import derived_box
 from spdsl.passes.convex import Box, convex_part
@@ -63,7 +63,7 @@ def proven_box(form: NormalForm, proof: dict[str, Any] | None, point: Array | No
     )
     program, lower, upper = convex_part(form, trial, objective=False), box[0].copy(), box[1].copy()
     for (variable, sign), dual in zip(_open_ends(form, box), proof["duals"], strict=True):
-        least = Certificate(np.array(dual, float)).bound(_aimed(program, variable, sign)).value
+        least = DualPoint(np.array(dual, float)).bound(_aimed(program, variable, sign)).value
         if not -0.9 * reach[variable] < least < np.inf:
             return None
         (lower if sign > 0 else upper)[variable] = sign * least

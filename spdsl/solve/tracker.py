@@ -7,13 +7,13 @@ import numpy as np
 
 from spdsl.base.arrays import Array
 from spdsl.conic.duality import NO_BOUND, Bound
+from spdsl.conic.scaling import by_coefficients
 from spdsl.model.assess import Assessment, assess
 from spdsl.model.bind import BoundModel
+from spdsl.passes.convex import convex_part
 from spdsl.passes.form import NormalForm
 from spdsl.passes.lattice import Lattice, objective_lattice
 
-ROUNDING_GAP = 1e-10  # of the objective's terms: a gap below this is rounding error
-ZERO_GAP = 1e-8  # of the objective's usual size: how near a solver can bring a bound to an optimum of zero
 SAFE_SHARE = 0.99  # of the allowed gap, so that rounding cannot push a finished search over it
 
 
@@ -39,6 +39,13 @@ class Tracker:
     def lattice(self) -> Lattice | None:
         return objective_lattice(self.form)
 
+    def units(self) -> dict[str, Array]:
+        return self._units
+
+    @cached_property
+    def _units(self) -> dict[str, Array]:
+        return self.form.variables_at(by_coefficients(convex_part(self.form)).columns)
+
     @property
     def value(self) -> float:
         return self.best.value if self.best else np.inf
@@ -48,7 +55,7 @@ class Tracker:
         if not np.isfinite(point).all():
             return None
         variables = self.form.variables_at(point)
-        found = assess(self.model, variables)
+        found = assess(self.model, variables, self.units)
         return (
             Incumbent(self.form.report.from_model(found.objective), point, variables, found) if found.feasible else None
         )
@@ -73,12 +80,7 @@ class Tracker:
 
     def _noise(self) -> float:
         """The gap, in the model's terms, that counts as none."""
-        if self.best is None:
-            return 0.0
-        found, report = self.best.assessment, self.form.report
-        usual = abs(report.to_model(self.usual_size) - report.to_model(0.0))
-        at_zero = abs(found.objective) <= 0.1 * ZERO_GAP * min(usual, found.objective_size) or found.objective == 0
-        return max(ROUNDING_GAP * found.objective_size, ZERO_GAP * usual * at_zero)
+        return self.best.assessment.allowance if self.best else 0.0
 
     def allowance(self, value: float) -> float:
         """How far below a value of the normal form a bound may stay."""

@@ -15,7 +15,7 @@ from spdsl.backends import child, choice, driver
 from spdsl.backends.contract import Raw, Settings
 from spdsl.base.clock import Deadline
 from spdsl.conic.affine import Affine
-from spdsl.conic.duality import Certificate
+from spdsl.conic.duality import DualPoint
 from spdsl.conic.program import Builder
 
 every_backend = pytest.mark.parametrize("solver", choice.BACKENDS)
@@ -72,8 +72,8 @@ def test_any_dual_point_gives_a_valid_bound():
     good = driver.solve(program).certificate.dual
     for noise in np.logspace(-9, 2, 200):
         dual = good + noise * random.normal(size=len(good))
-        assert Certificate(dual, random.choice([np.inf, optimum + 1, optimum - 1])).bound(program).value <= optimum
-        assert Certificate(dual, infeasible=True).bound(program).value < np.inf
+        assert DualPoint(dual, random.choice([np.inf, optimum + 1, optimum - 1])).bound(program).value <= optimum
+        assert DualPoint(dual, infeasible=True).bound(program).value < np.inf
 
 
 def with_backend(monkeypatch, solve, **changes):

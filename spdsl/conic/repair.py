@@ -1,0 +1,63 @@
+"""Move a solver's dual point until its residual vanishes on the unknowns that have no box.
+
+A step is `y o (A v)`, with o the cone's own product. It changes each part of y in proportion to its size, so y stays in
+the cone to second order, and Newton's method converges. Nothing here is trusted: `duality` judges the outcome.
+"""
+
+import numpy as np
+
+from spdsl.base.arrays import Array, Matrix, dense, peak
+from spdsl.base.clock import Deadline
+from spdsl.conic.duality import lagrangian
+from spdsl.conic.program import ConeProgram
+
+ROUNDS = 8
+LARGEST_DENSE = 1500  # unknowns; beyond this, conjugate gradients
+LONG_ROW = 0.1  # of the unknowns
+VANISHED = 1e-8  # of its former size: a multiplier that a step leaves this small was meant to be zero
+DAMPING = 1e-15  # of the diagonal, for dependent columns
+
+
+def repaired(program: ConeProgram, dual: Array, box: tuple[Array, Array], deadline: Deadline) -> Array:
+    """For a scaled program. `box` may be infinite; the dual returned is the last one reached."""
+    cones, wanted = program.cones, np.isinf(box[0]) & np.isinf(box[1])
+    dual = cones.into_dual(dual)
+    for _ in range(ROUNDS):
+        function = lagrangian(program, dual)
+        residual = function.residual
+        falls = ((residual > 0) & (box[0] == -np.inf)) | ((residual < 0) & (box[1] == np.inf))
+        if not (falls & ~function.cancelled).any() or deadline.passed:
+            break
+        wanted |= falls
+        columns = program.matrix[:, np.flatnonzero(wanted)]
+        steps = cones.multiplication_by(dual) @ columns
+        moved = dual + steps @ _solved(_product(columns, steps), residual[wanted])
+        if not peak(moved) < 1e3 * (peak(dual) + 1):
+            break
+        moved[np.abs(moved) < VANISHED * np.abs(dual)] = 0.0
+        dual = cones.into_dual(moved)
+    return dual
+
+
+def _product(left: Matrix, right: Matrix) -> Matrix:
+    """`left' right`, with the long rows through BLAS."""
+    left, right = left.tocsr(), right.tocsr()
+    long = np.diff(left.indptr) > LONG_ROW * left.shape[1]
+    if left.shape[1] > LARGEST_DENSE or not long.any():
+        return left.T @ right
+    return left[long].toarray().T @ right[long].toarray() + (left[~long].T @ right[~long]).toarray()
+
+
+def _solved(matrix: Matrix, right: Array) -> Array:
+    from scipy.sparse import diags_array
+    from scipy.sparse.linalg import cg
+
+    diagonal = matrix.diagonal()
+    scale = np.divide(1.0, np.sqrt(np.abs(diagonal)), out=np.zeros(len(right)), where=diagonal > 0)
+    balanced = diags_array(scale) @ matrix @ diags_array(scale)
+    if len(right) > LARGEST_DENSE:
+        return scale * cg(balanced, scale * right, rtol=1e-8, maxiter=300)[0]
+    try:
+        return scale * np.linalg.solve(dense(balanced) + DAMPING * len(right) * np.eye(len(right)), scale * right)
+    except np.linalg.LinAlgError:
+        return np.zeros(len(right))
