@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from spdsl.api.results import Comparison, Result, Sweep, input_files
-from spdsl.backends import choice, picos_backend
+from spdsl.backends import choice, driver, picos_backend
 from spdsl.base.errors import DataError, ModelError, SolveError, WorkerLostError, printable, suggestion
 from spdsl.base.files import PathLike, read_json, read_text, replacing
 from spdsl.base.limits import MAX_MODEL_BYTES
@@ -30,6 +30,8 @@ from spdsl.solve.run import Run
 from spdsl.syntax.parser import model_too_long
 
 COMPARE_SECONDS = 20.0
+TRIAL_SECONDS = 1.0  # a relaxation that is estimated to take longer is exported without being solved
+BOX_GAIN = 1e-5  # relative; a smaller gain is the solver's noise
 Rows = TypeVar("Rows", Comparison, Sweep)
 
 
@@ -203,9 +205,23 @@ class Relaxed:
     def explain(self) -> str:
         return explain.as_text(explain.sections(self.model.problem.model, *self.prepared))
 
+    @cached_property
+    def _program(self) -> ConeProgram:
+        """A bound may draw on the box that is known to hold the points. If it gains by that, the box is imposed."""
+        relaxation = self.prepared[1]
+        program = relaxation.program
+        has_box = (program.box[0] > program.lower).any() or (program.box[1] < program.upper).any()
+        if relaxation.engine or not has_box or relaxation.conic_seconds > TRIAL_SECONDS:
+            return program
+        with np.errstate(all="ignore"):
+            bound = driver.solve(program).bound.value
+            bare = driver.solve(replace(program, box=(program.lower, program.upper)))
+        lowest = -np.inf if bare.ray is not None else bare.value + BOX_GAIN * max(abs(bare.value), 1e-3 * bare.unit)
+        return replace(program, lower=program.box[0], upper=program.box[1]) if bound > lowest else program
+
     def conic(self) -> ConeProgram:
         """The solver-neutral form, a minimisation: its optimum is the bound, negated if the model maximises."""
-        program, report = self.prepared[1].program, self.model.problem.form.report
+        program, report = self._program, self.model.problem.form.report
         scale = report.scale**2 if report.root else abs(report.scale)
         return replace(program, cost=program.cost * scale, offset=program.offset * scale)
 

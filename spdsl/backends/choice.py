@@ -1,8 +1,8 @@
 """The table of backends, and which to try for a program."""
 
-from spdsl.backends import clarabel_backend, dense_backend, picos_backend, scs_backend
+from spdsl.backends import clarabel_backend, dense_backend, osqp_backend, picos_backend, scs_backend
 from spdsl.backends.contract import Backend
-from spdsl.base.errors import ModelError, suggestion
+from spdsl.base.errors import LimitError, ModelError, suggestion
 from spdsl.base.limits import fits, require_memory
 from spdsl.conic.program import ConeProgram
 
@@ -16,20 +16,28 @@ BACKENDS = {
     )
 }
 NATIVE = "native"
+# PICOS finds these, but they give no dual point, and every bound is made from one.
+WITHOUT_DUALS = ("scip",)
 MEMORY_MARGIN = 1.3
 SLOW_SECONDS = 3.0
 
 
 def solver_names() -> list[str]:
-    return list(dict.fromkeys([NATIVE, *BACKENDS, *picos_backend.installed()]))
+    found = [name for name in picos_backend.installed() if name not in WITHOUT_DUALS]
+    return list(dict.fromkeys([NATIVE, *BACKENDS, *found]))
 
 
 def named(solver: str) -> Backend:
     if solver in BACKENDS:
         return BACKENDS[solver]
+    if solver in WITHOUT_DUALS:
+        raise ModelError(
+            f"{solver} cannot serve: PICOS gets no dual point from it, and spdsl proves each bound from one",
+            hint="leave out --solver, or give it the file that `spdsl export` writes",
+        )
     if solver not in picos_backend.installed():
         raise ModelError(f"no solver named {solver} is installed", hint=suggestion(solver, solver_names()))
-    return picos_backend.backend(solver)
+    return osqp_backend.BACKEND if solver == "osqp" else picos_backend.backend(solver)
 
 
 def preference(program: ConeProgram) -> tuple[list[str], str]:
@@ -45,8 +53,15 @@ def preference(program: ConeProgram) -> tuple[list[str], str]:
 
 
 def candidates(program: ConeProgram, solver: str | None) -> list[Backend]:
-    """The backends to try that fit in memory. One asked for by name is never swapped."""
-    listed = [named(name) for name in ([solver] if solver else preference(program)[0])]
+    """The backends to try that take it and fit in memory. One asked for by name is never swapped."""
+    if solver and (reason := named(solver).refusal(program)):
+        hint = "leave out --solver, or ask for a relaxation in a narrower cone, as with --relax lp"
+        raise LimitError(f"{solver} cannot take this problem: {reason}", hint=hint)
+    listed = (
+        [named(solver)]
+        if solver
+        else [each for each in map(named, preference(program)[0]) if not each.refusal(program)]
+    )
     if affordable := [backend for backend in listed if fits(MEMORY_MARGIN * backend.memory(program))]:
         return affordable
     frugal = min(listed, key=lambda backend: backend.memory(program))

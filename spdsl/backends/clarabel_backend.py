@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spdsl.backends.contract import FEASIBILITY, Backend, Claim, Raw, Settings, factorisation_work
+from spdsl.backends.contract import EVERY_CONE, FEASIBILITY, Backend, Claim, Raw, Settings, factorisation_work
 from spdsl.conic.cones import triangle_size
 from spdsl.conic.program import ConeProgram
 
@@ -64,4 +64,4 @@ def _blind_seconds(program: ConeProgram) -> float:
     return 5e-10 * float(np.sum(blocks**3)) + 1e-8 * factorisation_work(program) + 2e-5 * program.cones.rows
 
 
-BACKEND = Backend("clarabel", solve, _memory, _blind_seconds, tolerance=1e-3)
+BACKEND = Backend("clarabel", solve, _memory, _blind_seconds, tolerance=1e-3, cones=EVERY_CONE)

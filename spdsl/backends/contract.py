@@ -11,6 +11,8 @@ from spdsl.base.arrays import Array
 from spdsl.conic.program import ConeProgram
 
 FEASIBILITY = 1e-8  # what an interior-point method is asked for, however rough the objective may be
+SECOND_ORDER, SEMIDEFINITE = "second-order", "semidefinite"
+EVERY_CONE = frozenset({SECOND_ORDER, SEMIDEFINITE})  # every backend takes linear rows
 Claim = Literal["solved", "infeasible", "unbounded", "stopped", "failed"]
 
 
@@ -40,10 +42,23 @@ class Backend:
     memory: Callable[[ConeProgram], float]  # bytes
     blind_seconds: Callable[[ConeProgram], float]  # roughly how long it may run with no way to stop it
     tolerance: float  # what to ask for, relative to the accuracy wanted
+    cones: frozenset[str]
+    declines: Callable[[ConeProgram], str | None] = lambda program: None  # why, for a program within its cones
     prefers_few_unknowns: bool = False  # then it is given the dual, if that has fewer
     careful_seconds: Callable[[ConeProgram], float] = lambda program: 0.0  # how much longer a second try may run
     # For a library with state of its own, which serves one thread at a time.
     lock: "threading.Lock | None" = None
+
+    def refusal(self, program: ConeProgram) -> str | None:
+        """Why it cannot be given this program; None if it can."""
+        counts = {SECOND_ORDER: len(program.cones.heads), SEMIDEFINITE: len(program.cones.semidefinite)}
+        lacking = [cone for cone, count in counts.items() if count and cone not in self.cones]
+        return f"it has no {' or '.join(lacking)} cone" if lacking else self.declines(program)
+
+
+def sparse_memory(program: ConeProgram) -> float:
+    """Bytes for a solver that keeps a few copies of the matrix, and a sparse factor of it."""
+    return 200.0 * program.rows.count + 400.0 * (program.size + program.cones.rows)
 
 
 def factorisation_work(program: ConeProgram) -> float:

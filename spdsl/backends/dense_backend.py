@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from spdsl.backends.contract import FEASIBILITY, Backend, Claim, Raw, Settings
+from spdsl.backends.contract import EVERY_CONE, FEASIBILITY, Backend, Claim, Raw, Settings
 from spdsl.backends.nt_scaling import Scaling, identity
 from spdsl.base.arrays import Array, dense, group_maxima, peak
 from spdsl.base.clock import Deadline
@@ -209,5 +209,11 @@ def seconds(program: ConeProgram) -> float:
 
 
 BACKEND = Backend(
-    "dense", solve, _memory, lambda program: seconds(program) / 15, tolerance=1e-2, prefers_few_unknowns=True
+    "dense",
+    solve,
+    _memory,
+    lambda program: seconds(program) / 15,
+    tolerance=1e-2,
+    cones=EVERY_CONE,
+    prefers_few_unknowns=True,
 )

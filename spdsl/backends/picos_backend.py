@@ -10,11 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from spdsl.backends.contract import Backend, Claim, Raw, Settings
+from spdsl.backends.contract import (
+    EVERY_CONE,
+    SECOND_ORDER,
+    SEMIDEFINITE,
+    Backend,
+    Claim,
+    Raw,
+    Settings,
+    factorisation_work,
+    sparse_memory,
+)
 from spdsl.base.arrays import Array
 from spdsl.base.process_state import ignoring_warnings, muted_stdout
 from spdsl.conic.affine import Affine
-from spdsl.conic.cones import pack, packed_positions, triangle
+from spdsl.conic.cones import pack, packed_positions, triangle, triangle_size
 from spdsl.conic.presolve import standardise
 from spdsl.conic.program import ConeProgram
 
@@ -99,8 +109,11 @@ def solve(solver: str, program: ConeProgram, settings: Settings) -> Raw:
         options["cvxopt_kktsolver"] = "ldl" if settings.careful else "chol"
     elif math.isfinite(settings.seconds):
         options["timelimit"] = math.ceil(settings.seconds)
-    with muted_stdout(), ignoring_warnings(), _cvxopt_options_kept():
-        found = problem.solve(solver=solver, primals=None, duals=None, apply_solution=False, **options)
+    try:
+        with muted_stdout(), ignoring_warnings(), _cvxopt_options_kept():
+            found = problem.solve(solver=solver, primals=None, duals=None, apply_solution=False, **options)
+    except picos.SolutionFailure as error:  # its own words are only "No solution strategy found"
+        return Raw("failed", message=" ".join(str(error.__cause__ or error).split()))
     claim = CLAIMS.get(found.problemStatus, "solved" if found.claimedStatus == "optimal" else "stopped")
     point, duals = found.primals.get(unknowns), [found.duals.get(constraint) for constraint in constraints]
     return Raw(
@@ -136,14 +149,20 @@ def _dense_rows(program: ConeProgram) -> float:
     return float(program.cones.round_rows.stop + np.square(program.cones.semidefinite, dtype=float).sum())
 
 
-def _memory(program: ConeProgram) -> float:
-    # For a Cholesky factorisation and, on a second try, LDL.
-    return 8.0 * max(
-        program.size * (program.size + _dense_rows(program)), float(program.size + program.cones.rows) ** 2
-    )
+def _normal_memory(program: ConeProgram) -> float:
+    return 8.0 * program.size * (program.size + _dense_rows(program))
 
 
-def _blind_seconds(program: ConeProgram) -> float:
+def _qics_memory(program: ConeProgram) -> float:
+    return 2 * _normal_memory(program)  # as measured
+
+
+def _cvxopt_memory(program: ConeProgram) -> float:
+    """Its second try is an LDL factorisation of the whole system."""
+    return max(_normal_memory(program), 8.0 * float(program.size + program.cones.rows) ** 2)
+
+
+def _dense_seconds(program: ConeProgram) -> float:
     return program.size * (1e-9 * program.size * _dense_rows(program) + 2e-5 * len(program.cones.heads))
 
 
@@ -151,11 +170,43 @@ def _ldl_seconds(program: ConeProgram) -> float:
     return 1e-10 * float(program.size + program.cones.rows) ** 3
 
 
+def _sparse_memory(program: ConeProgram) -> float:
+    blocks = triangle_size(program.cones.semidefinite).astype(float)
+    return 2 * sparse_memory(program) + 8.0 * min(float(np.sum(blocks)), program.size) ** 2  # PICOS has a copy too
+
+
+def _sparse_seconds(program: ConeProgram) -> float:
+    blocks = triangle_size(program.cones.semidefinite).astype(float)
+    handing_over = 5e-6 * program.rows.count + 1e-3 * len(program.cones.heads)
+    return handing_over + 3e-8 * factorisation_work(program) + 5e-10 * float(np.sum(blocks**3))
+
+
+def _simplex_seconds(program: ConeProgram) -> float:
+    return _sparse_seconds(program) + 4e-9 * program.size * program.cones.rows
+
+
+def _only_semidefinite(program: ConeProgram) -> str | None:
+    return None if len(program.cones.semidefinite) else "PICOS gives it only semidefinite programs"
+
+
+_DENSE = {"blind_seconds": _dense_seconds, "prefers_few_unknowns": True}  # it factorises dense normal equations
+_NO_SEMIDEFINITE = {"cones": frozenset({SECOND_ORDER})}
+# How each differs from a sparse interior-point solver with every cone, such as MOSEK.
+TRAITS: dict[str, dict[str, Any]] = {
+    "cvxopt": {**_DENSE, "memory": _cvxopt_memory, "careful_seconds": _ldl_seconds},
+    "qics": {**_DENSE, "memory": _qics_memory},
+    "smcp": {**_DENSE, "memory": _normal_memory, "cones": frozenset({SEMIDEFINITE}), "declines": _only_semidefinite},
+    "glpk": {"blind_seconds": _simplex_seconds, "cones": frozenset()},
+    "ecos": _NO_SEMIDEFINITE,
+    "gurobi": _NO_SEMIDEFINITE,
+    "cplex": _NO_SEMIDEFINITE,
+}
+
+
 def backend(solver: str) -> Backend:
     run = partial(solve, solver)
-    return Backend(
-        solver, run, _memory, _blind_seconds, 1e-2, prefers_few_unknowns=True, careful_seconds=_ldl_seconds, lock=_lock
-    )
+    usual = Backend(solver, run, _sparse_memory, _sparse_seconds, tolerance=1e-2, cones=EVERY_CONE, lock=_lock)
+    return replace(usual, **TRAITS.get(solver, {}))
 
 
 def named_problem(program: ConeProgram, maximise: bool) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from spdsl.backends.contract import Backend, Claim, Raw, Settings, factorisation_work
+from spdsl.backends.contract import EVERY_CONE, Backend, Claim, Raw, Settings, factorisation_work, sparse_memory
 from spdsl.base.clock import Deadline
 from spdsl.base.process_state import muted_stdout
 from spdsl.conic.cones import packed_positions
@@ -66,14 +66,10 @@ def solve(program: ConeProgram, settings: Settings) -> Raw:
     return Raw(CLAIMS.get(found["info"]["status_val"], "stopped"), found["x"], dual, found["info"]["status"])
 
 
-def _memory(program: ConeProgram) -> float:
-    return 200.0 * program.rows.count + 400.0 * (program.size + program.cones.rows)
-
-
 def _blind_seconds(program: ConeProgram) -> float:
     one_step = 1e-9 * float(np.sum(program.cones.semidefinite.astype(float) ** 3))
     return 1e-9 * factorisation_work(program) + 2e-6 * program.rows.count + 25 * one_step
 
 
 # SCS swaps the process's handler of Ctrl-C while it runs, and its wheels bring a BLAS that is built for one thread.
-BACKEND = Backend("scs", solve, _memory, _blind_seconds, tolerance=1e-2, lock=threading.Lock())
+BACKEND = Backend("scs", solve, sparse_memory, _blind_seconds, tolerance=1e-2, cones=EVERY_CONE, lock=threading.Lock())

@@ -13,6 +13,8 @@ from spdsl.conic.cones import CONE_ORDER, triangle
 from spdsl.conic.presolve import reduce, standardise
 from spdsl.conic.program import ConeProgram
 
+LONGEST_NAME = 200  # GLPK reads 255 characters, indices and all
+
 
 @dataclass(frozen=True, slots=True)
 class Format:
@@ -130,17 +132,20 @@ def _cbf(program: ConeProgram, maximise: bool, note: str) -> Iterable[str]:
 
 
 def _mps(program: ConeProgram, maximise: bool, note: str) -> Iterable[str]:
-    """Free-format MPS. The objective row's right-hand side is the negated constant."""
-    names = [f"z{at + 1}" for at in range(program.size)]
+    """Free-format MPS, in the part of it that readers agree on.
+
+    GLPK has no OBJSENSE, so a maximisation is negated. Readers differ on the sign of a constant in the objective's
+    right-hand side, so it is the cost of an unknown that is fixed at 1.
+    """
+    names, sign = [f"z{at + 1}" for at in range(program.size)], -1 if maximise else 1
     for name, index in program.names.items():
+        plain = name.isascii() and len(name) <= LONGEST_NAME
         for place, at in np.ndenumerate(index):
-            names[at] = f"{name}[{','.join(str(each + 1) for each in place) or 1}]" if name.isascii() else names[at]
+            names[at] = f"{name}[{','.join(str(each + 1) for each in place) or 1}]" if plain else names[at]
     matrix, const = program.matrix, program.rows.const.tolist()
     yield from (
-        f"* spdsl: with v the optimum of this file, {note}",
+        f"* spdsl: with v the {'negated ' * maximise}optimum of this file, {note}",
         "NAME spdsl",
-        "OBJSENSE",
-        "    MAX" if maximise else "    MIN",
         "ROWS",
         " N  objective",
     )
@@ -148,12 +153,13 @@ def _mps(program: ConeProgram, maximise: bool, note: str) -> Iterable[str]:
     yield "COLUMNS"
     for at, name in enumerate(names):
         own = slice(matrix.indptr[at], matrix.indptr[at + 1])
-        yield f"    {name} objective {float(program.cost[at]) + 0.0!r}"
+        yield f"    {name} objective {sign * float(program.cost[at]) + 0.0!r}"
         yield from (
             f"    {name} r{row + 1} {value!r}"
             for row, value in zip(matrix.indices[own].tolist(), matrix.data[own].tolist(), strict=True)
         )
-    yield from ("RHS", f"    rhs objective {-float(program.offset) + 0.0!r}")
+    yield from [f"    constant objective {sign * float(program.offset)!r}"] if program.offset else []
+    yield "RHS"
     yield from (f"    rhs r{row + 1} {-value!r}" for row, value in enumerate(const) if value)
     yield "BOUNDS"
     for name, lower, upper in zip(names, program.lower.tolist(), program.upper.tolist(), strict=True):
@@ -163,6 +169,7 @@ def _mps(program: ConeProgram, maximise: bool, note: str) -> Iterable[str]:
             else f" {'MI' if np.isfinite(upper) else 'FR'} bound {name}"
         )
         yield from [f" UP bound {name} {upper!r}"] if np.isfinite(upper) else []
+    yield from [" FX bound constant 1.0"] if program.offset else []
     yield "ENDATA"
 
 

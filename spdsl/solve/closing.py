@@ -41,7 +41,7 @@ def close_the_gap(run: Run, hints: tuple[np.ndarray, ...]) -> None:
     for hint in hints if options.heuristics else ():
         run.drain(structured.round(run, hint, warm) if warm else run.heuristics.round(hint), RECOVERY_EFFORT)
     if structured.applies(run):
-        run.solver = choice.NATIVE if options.conic_solver is None else None
+        run.solver = choice.NATIVE  # until a solver that was named gives a bound
     if form.objective.is_linear or form.objective.matrix is None:
         tracker.raise_bound(Bound(least_objective(form, (form.lower, form.upper)), True))
     run.drain(structured.first_points(run) if options.heuristics and not (warm and tracker.best) else iter(()))
@@ -136,7 +136,9 @@ def _tree(run: Run, recipes: list[str], side: int) -> Search:
         found = table.relax(name, Context(run.structures))
         if isinstance(found, Decline) or found.conic_seconds > max(min(run.deadline.remaining, options.effort), 1.0):
             continue
-        run.solver = options.conic_solver or (run.solver if structured.is_exact(run) else None)
+        if options.conic_solver and choice.named(options.conic_solver).refusal(found.program) and name != recipes[-1]:
+            continue
+        run.solver = run.solver if structured.is_exact(run) else None
         yield from _relaxed(run, name, wait=False)
         if len(form.choices):
             found = rebuilt(found, run.context(), "sdp")

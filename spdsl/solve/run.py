@@ -108,6 +108,8 @@ class Run:
         for candidate in outcome.hints.candidates:
             tracker.offer(candidate)
         tracker.raise_bound(outcome.bound)
+        if outcome.solver == options.conic_solver and outcome.bound.value > -np.inf:
+            self.solver = outcome.solver
         if self.solved is None or outcome.bound.value > self.solved[1].bound.value:
             self.solved = (
                 relaxation,

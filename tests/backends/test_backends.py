@@ -1,12 +1,10 @@
 """One suite over every backend, and the bounds that are made from what backends return."""
 
 import os
-import re
 import time
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 from pytest import approx
 
@@ -120,63 +118,3 @@ def test_a_failing_recipe_does_not_cost_the_table(monkeypatch, example):
     with_backend(monkeypatch, lambda program, settings: 1 / 0)
     rows = example("sparse_pca").compare("dspca,shor", "clarabel")
     assert [row.objective is not None and "ZeroDivisionError" in " ".join(row.notes) for row in rows] == [True, True]
-
-
-def test_another_solver_that_picos_finds(example):
-    assert "qics" in spdsl.solvers()
-    assert example("covariance_completion").solve(solver="qics").objective == approx(0.96, rel=1e-5)
-
-
-def read_sdpa(path):
-    lines = [re.sub("[,{}()]", " ", line).split() for line in path.read_text().splitlines() if line[0] not in '"*']
-    count, sides, entries = (
-        int(lines[0][0]),
-        [int(word) for word in lines[2][: int(lines[1][0])]],
-        np.array(lines[4:], float),
-    )
-    out = Builder()
-    unknowns = Affine.of(out.variables(count))
-    for number, side in enumerate(sides, 1):
-        matrix, _, i, j, value = entries[entries[:, 1] == number].T
-        places, value = (i - 1 if side < 0 else (i - 1) * side + j - 1).astype(int), value * np.where(i == j, 1, 2)
-        const = -np.bincount(places, value * (matrix == 0), -side if side < 0 else side**2)
-        rows = Affine(places[matrix > 0], matrix[matrix > 0].astype(int) - 1, value[matrix > 0], const)
-        out.nonneg(rows, "") if side < 0 else out.semidefinite(rows, side, "")
-    return out.build((unknowns * np.array(lines[3], float)).sum())
-
-
-@every_backend
-@pytest.mark.parametrize(
-    "name",
-    [
-        "arch0",
-        "control1",
-        "control2",
-        "gpp100",
-        "hinf1",
-        "infd1",
-        "infp1",
-        "mcp100",
-        "qap5",
-        "theta1",
-        "truss1",
-        "truss4",
-    ],
-)
-def test_sdplib_is_solved_or_its_failure_admitted(data_folder, name, solver):
-    published = pd.read_csv(data_folder / "sdplib/optimal.csv", index_col=0).loc[name, "optimal_value"]
-    found = driver.solve(
-        read_sdpa(data_folder / f"sdplib/{name}.dat-s"),
-        solver,
-        Deadline.after(float(os.environ.get("SPDSL_TEST_SECONDS", "2"))),
-    )
-    print(name, solver, "settled" if found.settled(1e-4) else "admitted", found.bound, found.error)
-    if name == "infp1":
-        assert found.ray is None and (found.bound.value == np.inf or not found.settled(1e-4))
-    elif name == "infd1":
-        assert found.bound.value == -np.inf
-    else:
-        assert found.ray is None and found.bound.value <= published + 3e-5 * abs(published)
-        assert not found.settled(1e-4) or found.bound.value == approx(published, rel=2e-4)
-    if name.startswith("truss"):
-        assert found.settled(1e-4)

@@ -12,6 +12,11 @@ from pytest import approx
 import spdsl
 
 WITH_CONSTANT = "var x[3]\nmaximize 7 - card(x) + x[1] / 2\nsubject to [1, 2, 3] * x == 2\n -1 <= x <= [1; 1; 0.5]"
+LONG = "x" * 300
+ODD_NAMES = (
+    f"var constant, RHS, {LONG}\nminimize 3 + constant - RHS + {LONG}\n"
+    f"subject to constant >= -4\n RHS <= -2\n {LONG} == RHS / 4"
+)
 CASES = {
     "a maximisation": ("sparse_pca", "dspca"),
     "a constant in the objective": ("max_cut", "shor"),
@@ -23,6 +28,7 @@ CASES = {
     "an lp": ("sparse_pca", "dd"),
     "an lp with a constant": (WITH_CONSTANT, "l1"),
     "a loosened ball": ("min_card_ball", "lp"),
+    "odd names": (ODD_NAMES, "convex"),
 }
 
 
@@ -39,6 +45,10 @@ def solved(problem):
     return problem.value
 
 
+def sign_of(path):
+    return -1 if "negated" in path.read_text().partition("\n")[0] else 1
+
+
 every_case = pytest.mark.parametrize("case", CASES, indirect=True)
 
 
@@ -48,8 +58,7 @@ def test_csdp_reads_sdpa(case, tmp_path):
     relaxed, bound = case
     relaxed.export(path := tmp_path / "p.dat-s")
     printed = subprocess.run(["csdp", path], capture_output=True, text=True, check=False).stdout
-    sign = -1 if "negated" in path.read_text().partition("\n")[0] else 1
-    assert sign * float(re.search(r"Dual objective value: (\S+)", printed)[1]) == bound
+    assert sign_of(path) * float(re.search(r"Dual objective value: (\S+)", printed)[1]) == bound
 
 
 @every_case
@@ -61,16 +70,43 @@ def test_picos_reads_cbf(case, tmp_path):
     assert solved(picos.import_cbf(str(path))[0]) == bound
 
 
-@pytest.mark.parametrize("case", ["an lp", "an lp with a constant", "a loosened ball"], indirect=True)
-def test_highs_reads_mps(case, tmp_path):
+def by_highs(path):
     import highspy
 
-    relaxed, bound = case
-    relaxed.export(path := tmp_path / "p.mps")
     solver = highspy.Highs()
     solver.silent()
     assert solver.readModel(str(path)) == solver.run() == highspy.HighsStatus.kOk
-    assert solver.getObjectiveValue() == bound
+    return solver.getObjectiveValue()
+
+
+def by_glpk(path):
+    if not shutil.which("glpsol"):
+        pytest.skip("GLPK is not installed (Debian's glpk-utils)")
+    subprocess.run(["glpsol", "--freemps", path, "--output", path.with_suffix(".txt")], capture_output=True, check=True)
+    return float(re.search(r"Status: +OPTIMAL\nObjective: +objective = (\S+)", path.with_suffix(".txt").read_text())[1])
+
+
+def by_scip(path):
+    solver = pytest.importorskip("pyscipopt").Model()
+    solver.hideOutput()
+    solver.readProblem(str(path))
+    solver.optimize()
+    return solver.getObjVal()
+
+
+@pytest.mark.parametrize("read", [by_highs, by_glpk, by_scip])
+@pytest.mark.parametrize("case", ["an lp", "an lp with a constant", "a loosened ball", "odd names"], indirect=True)
+def test_every_reader_gets_the_bound_from_mps(case, read, tmp_path):
+    relaxed, bound = case
+    relaxed.export(path := tmp_path / "p.mps")
+    assert sign_of(path) * read(path) == bound
+
+
+def test_a_box_that_the_bound_draws_on_is_exported(example, tmp_path):
+    relaxed = example("least_squares_penalized").compile("lp")
+    relaxed.export(path := tmp_path / "p.mps")
+    result = relaxed.solve()
+    assert result.relaxation_bound <= by_highs(path) * (1 + 1e-9) <= result.objective
 
 
 def test_a_format_that_cannot_hold_the_cones_is_refused(cli, problems, tmp_path):
