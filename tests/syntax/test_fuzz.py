@@ -15,7 +15,7 @@ import spdsl
 from spdsl.base import limits
 from spdsl.model.functions import FUNCTIONS
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 COUNT = int(os.environ.get("SPDSL_TEST_FUZZ", "3000"))
 HEAD = (
     "param A[m, n] = [1, 2; 3, 4; 0, 0]\nparam K[n, n] partial = [1, ?; ?, 2]\nparam k = 1\nvar x[n], t\n"
