@@ -14,8 +14,13 @@ OUTWARD = 1e-13  # of a row's terms: covers the rounding in its sum
 
 
 def tighten(rows: Affine, lower: Array, upper: Array) -> tuple[Array, Array]:
-    """Shrink a box by the constraints `rows >= 0`. The result may be empty."""
-    rows = rows.merged()
+    """Shrink a box by the constraints `rows >= 0`. The result may be empty.
+
+    The rows may use unknowns past the box's end, such as those that atoms add. They start with no bounds.
+    """
+    rows, size = rows.merged(), len(lower)
+    if (added := rows.cols.max(initial=-1) + 1 - size) > 0:
+        lower, upper = np.append(lower, np.full(added, -np.inf)), np.append(upper, np.full(added, np.inf))
     at, cols, vals, rising = rows.rows, rows.cols, rows.vals, rows.vals > 0
     for _ in range(ROUNDS):
         with np.errstate(over="ignore", invalid="ignore"):
@@ -36,7 +41,9 @@ def tighten(rows: Affine, lower: Array, upper: Array) -> tuple[Array, Array]:
         lower, upper = low, high
         if not moved or (lower > upper).any():
             break
-    return lower, upper
+    if (lower[size:] > upper[size:]).any():
+        lower[0], upper[0] = 1.0, 0.0
+    return lower[:size], upper[:size]
 
 
 def implied_rows(program: ConeProgram) -> Affine:

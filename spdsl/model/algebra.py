@@ -1,6 +1,7 @@
 """Building bound expressions, with their shapes checked."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -170,20 +171,20 @@ def total(node: Node, span: Span) -> Node:
     return Total(span=span, shape=(node.shape[0], 1, 1), operands=(node,), target=by_batch(node))
 
 
-def reduce(atom: type[Atom], node: Node, span: Span) -> Node:
+def reduce(atom: type[Atom], node: Node, span: Span, **fields: Any) -> Node:
     """An atom of all the entries together."""
-    bound = atom(by_batch(node), node.shape[0], node.shape[1:])
+    bound = atom(by_batch(node), node.shape[0], node.shape[1:], **fields)
     return Apply(span=span, shape=(node.shape[0], 1, 1), operands=(node,), atom=bound)
 
 
-def entrywise(atom: type[Atom], nodes: Sequence[Node], span: Span) -> Node:
+def entrywise(atom: type[Atom], nodes: Sequence[Node], span: Span, **fields: Any) -> Node:
     """An atom of each entry; of several nodes, of their entries in the same place."""
     shape = common_shape(nodes, span)
     joined = nodes[0]
     if len(nodes) > 1:
         joined = gather(nodes, np.concatenate([np.broadcast_to(places, shape) for places in laid_out(nodes)]), span)
     count = joined.size // len(nodes)
-    bound = atom(joined.places().ravel() % count, count)
+    bound = atom(joined.places().ravel() % count, count, **fields)
     return Apply(span=span, shape=shape, operands=(joined,), atom=bound, labels=_shared_labels(nodes))
 
 

@@ -107,7 +107,18 @@ def norm(kind: str, node: Node, span: Span) -> Node:
             return total(entrywise(atoms.Magnitude, [node], span), span)
         case "inf":
             return reduce(atoms.Magnitude, node, span)
-    return reduce(atoms.Norm2 if kind == "F" or node.is_vector else atoms.Spectral, node, span)
+    if kind == "F" or node.is_vector:
+        return reduce(atoms.Norm2, node, span)
+    return reduce(atoms.Nuclear if kind == "*" else atoms.Spectral, node, span)
+
+
+def _huber(span: Span, node: Node, threshold: Node | None = None) -> Node:
+    threshold = threshold or constant(1.0, span)
+    values, shape = data_of(threshold, "a threshold"), algebra.common_shape([node, threshold], span)
+    if not ((values > 0) & (values < np.inf)).all():
+        raise ModelError("the threshold of huber must be positive", threshold.span)
+    each = np.broadcast_to(values, shape).ravel()
+    return entrywise(atoms.Huber, [algebra.broadcast(node, shape)], span, threshold=each)
 
 
 def _card(span: Span, node: Node, groups: Node | None = None) -> Node:
@@ -210,6 +221,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Node], int, float]] = {
     "max": (_max, 1, np.inf),
     "min": (_min, 1, np.inf),
     "sum_squares": (lambda span, node: reduce(atoms.SumSquares, node, span), 1, 1),
+    "huber": (_huber, 1, 2),
     "lambda_max": (_lambda_max, 1, 1),
     "lambda_min": (lambda span, node: negate(_lambda_max(span, negate(node, node.span)), span), 1, 1),
     "known": (_known, 1, 1),

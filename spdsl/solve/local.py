@@ -22,12 +22,14 @@ def local_minimum(
     """Sequential quadratic programming. `constraints` holds all the form's constraints but its quadratic ones."""
     from scipy.optimize import minimize
 
+    added = np.zeros(constraints.size - form.size)  # the unknowns that atoms add
+    first, units = np.append(np.clip(start, *box), added), np.append(units, added + 1.0)
     reduced = reduce(constraints.restricted(*box))
     program, free = reduced.program, reduced.free
     if reduced.conflict is not None or len(free) > MOST_UNKNOWNS or len(free) * program.cones.rows > 2e6:
         return None
     if len(free) == 0:
-        return reduced.fixed_point
+        return reduced.fixed_point[: form.size]
     unit, cones = units[free], program.cones
     matrix = program.rows.dense(np.arange(len(free))) * unit
     weights = 1 / np.maximum(np.linalg.norm(matrix, axis=1), 1e-300)[: cones.linear]
@@ -69,7 +71,6 @@ def local_minimum(
             }
         )
 
-    first = np.clip(start, *box)
     size = np.abs(form.objective.gradient(units)[free] * unit).mean() or 1.0
 
     def objective(y: Array) -> tuple[float, Array]:
@@ -96,7 +97,7 @@ def local_minimum(
             )
         except (StopIteration, np.linalg.LinAlgError):
             return None
-    return reduced.point(found.x * unit) if np.abs(found.x).max() < 1e12 else None
+    return reduced.point(found.x * unit)[: form.size] if np.abs(found.x).max() < 1e12 else None
 
 
 def _independent_rows(matrix: Array) -> Array:

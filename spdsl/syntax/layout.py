@@ -32,7 +32,9 @@ def statements(tokens: Iterable[Token], source: Source) -> Iterator[Token]:
             if opened or (previous and (previous.value in CONTINUERS or previous.type in ("COMPARE", "RELATION"))):
                 continue
         elif text == "||" and ends_value(previous) and opened and opened[-1][0] == "||":
-            raise ModelError("a norm needs a subscript", span_of(token, source), "write ||x||_2, _1, _0, _inf or _F")
+            raise ModelError(
+                "a norm needs a subscript", span_of(token, source), "write ||x||_2, _1, _0, _inf, _F or _*"
+            )
         elif text in CLOSERS:
             opened.append((token, text == "[" and not ends_value(previous)))
             if len(opened) > MAX_NESTING:

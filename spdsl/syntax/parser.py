@@ -18,9 +18,11 @@ from spdsl.syntax import layout, tree
 from spdsl.syntax.mistakes import syntax_error
 
 # What word processors and PDFs make of ASCII, one character for one so that columns stay true.
-PASTED = str.maketrans("\u2212\u2013\u2018\u2019\u2032\u201c\u201d\u00d7\u00b7\u22c5\ufeff\u200b", "--'''\"\"***  ")
+PASTED = str.maketrans(
+    "\u2212\u2013\u2018\u2019\u2032\u201c\u201d\u00d7\u00b7\u22c5\u2217\ufeff\u200b", "--'''\"\"****  "
+)
 RELATIONS = {"≤": "<=", "≥": ">=", "⪰": ">>", "⪯": "<<", "≽": ">>", "≼": "<<"}
-NORMS = ("0", "1", "2", "inf", "F")
+NORMS = ("0", "1", "2", "inf", "F", "*")
 
 _source: ContextVar[Source] = ContextVar("source")
 
@@ -192,7 +194,7 @@ class _Builder(Transformer[Token, Any]):
 
     def norm(self, opening: Token, operand: tree.Syntax, closing: Token) -> tree.Norm:
         if (kind := closing[3:]) not in NORMS:
-            raise ModelError(f"there is no norm _{kind}", _span(closing), "the norms are _0, _1, _2, _inf and _F")
+            raise ModelError(f"there is no norm _{kind}", _span(closing), "the norms are _0, _1, _2, _inf, _F and _*")
         return tree.Norm(_span(opening, closing), operand, kind)
 
     def matrix(self, *parts: Any) -> tree.Stack:

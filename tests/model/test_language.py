@@ -22,6 +22,8 @@ CONVEX = {
     "||x||_1 + ||x||_2 + ||x||_inf": sum(np.linalg.norm(y, order) for order in (1, 2, np.inf)),
     "||X||_1 + ||X||_inf + ||X||_F": np.abs(Y).sum() + np.abs(Y).max() + np.linalg.norm(Y),
     "||A * X||_2": np.linalg.norm(A @ Y, 2),
+    "||A * X||_* + 2 * ||x||_*": np.linalg.norm(A @ Y, "nuc") + 2 * np.linalg.norm(y),
+    "sum(huber([0.5; -3] * t, 2)) + huber(t)": 1 + (2 * 2 * 6 - 4) + 3,
     "lambda_max(Z) - lambda_min(Z + eye(n))": np.ptp(np.linalg.eigvalsh(W)) - 1,
     "max(x) - min(x, v, 0)[2] + sum(pos(x - v))": y.max() - min(y[1], v[1], 0) + np.maximum(y - v, 0).sum(),
     "max(abs(x[i] - x[j]) for i in 1..n, j in i+1..n)": np.ptp(y),

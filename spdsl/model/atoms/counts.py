@@ -1,0 +1,41 @@
+"""`card` and `rank`."""
+
+import numpy as np
+
+from spdsl.base.arrays import ROUNDING, Array, group_maxima
+from spdsl.model.atoms.base import Atom
+from spdsl.model.atoms.matrices import MatrixAtom
+
+
+class Count(Atom):
+    """An atom that counts what is not zero. Recipes own its relaxation."""
+
+    def evaluate(self, entries: Array) -> Array:
+        return self.above(entries, ROUNDING * np.abs(entries))
+
+    def above(self, entries: Array, tolerances: Array) -> Array:
+        """The count, with an error of up to its tolerance forgiven in each entry."""
+        raise NotImplementedError
+
+
+class Rank(Count, MatrixAtom):
+    maths = "rank({})"
+
+    def above(self, entries: Array, tolerances: Array) -> Array:
+        if not np.isfinite(entries).all():
+            return np.full(self.count, np.nan)
+        values = np.linalg.svd(entries.reshape(-1, *self.shape), compute_uv=False)
+        return (values > self.size(entries, tolerances)[:, None]).sum(axis=1).astype(float)
+
+    def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        return np.zeros(self.count), np.full(self.count, float(min(self.shape)))
+
+
+class Nonzero(Count):
+    """1 for each group that holds a nonzero; `card` is their sum."""
+
+    accepts, maths = "affine", "card({})"
+
+    def above(self, entries: Array, tolerances: Array) -> Array:
+        flags = np.where(np.isnan(entries), np.nan, np.abs(entries) > tolerances)
+        return group_maxima(self.groups, flags, self.count)
