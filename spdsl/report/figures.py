@@ -1,5 +1,6 @@
 """Making and saving figures, with no global Matplotlib state and no markup in users' text."""
 
+import threading
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,12 @@ import numpy as np
 from spdsl.base.arrays import Array
 from spdsl.base.errors import DataError, printable
 from spdsl.base.files import PathLike, check_output, replacing
+from spdsl.base.process_state import ignoring_warnings
 
 PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 MAIN, SECOND, FAINT = "#b2182b", "#2166ac", "#999999"
 MOST_TICKS = 40
+_drawing = threading.Lock()  # Matplotlib's figures share their fonts and their parser of maths
 
 
 def check_picture(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
@@ -49,13 +52,8 @@ def text(label: Any) -> str:
 
 def finish(figure: Any, path: PathLike | None, inputs: Iterable[PathLike] = ()) -> Any:
     if path is not None:
-        import warnings
-
         check_picture(path, inputs)
-        with (
-            replacing(path) as scratch,
-            warnings.catch_warnings(action="ignore", category=UserWarning),
-        ):  # of missing glyphs
+        with replacing(path) as scratch, _drawing, ignoring_warnings(UserWarning):  # of missing glyphs
             figure.savefig(scratch, format=Path(path).suffix[1:].lower())
     return figure
 
