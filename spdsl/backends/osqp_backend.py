@@ -87,6 +87,8 @@ def solve(program: ConeProgram, settings: Settings) -> Raw:
     if status == "interrupted":
         raise KeyboardInterrupt
     claim = CLAIMS.get(status, "stopped")
+    if claim in ("infeasible", "unbounded") and not hasattr(found, "prim_inf_cert"):  # some releases leave rays out
+        return Raw(claim, message=status)
     if claim == "unbounded":
         return Raw(claim, found.dual_inf_cert[: program.size], message=status)
     if claim == "infeasible":
