@@ -193,13 +193,13 @@ class Relaxed:
     @cached_property
     def prepared(self) -> tuple[Context, Relaxation]:
         """As `solve` would have it, with any bounds that follow from a quickly found point."""
+        return self._prepare(only_lower=True)
+
+    def _prepare(self, only_lower: bool) -> tuple[Context, Relaxation]:
         problem = self.model.problem
+        run = Run(problem.model, problem.form, Options(time_limit=np.inf), self._structures)
         with np.errstate(all="ignore"):
-            relaxation, context, _ = relaxed.prepare(
-                Run(problem.model, problem.form, Options(time_limit=np.inf), self._structures),
-                self._asked,
-                only_lower=True,
-            )
+            relaxation, context, _ = relaxed.prepare(run, self._asked, only_lower)
         return context, relaxation
 
     def explain(self) -> str:
@@ -209,9 +209,11 @@ class Relaxed:
     def _program(self) -> ConeProgram:
         """A bound may draw on the box that is known to hold the points. If it gains by that, the box is imposed."""
         relaxation = self.prepared[1]
-        program = relaxation.program
-        has_box = (program.box[0] > program.lower).any() or (program.box[1] < program.upper).any()
-        if relaxation.engine or not has_box or relaxation.conic_seconds > TRIAL_SECONDS:
+        if relaxation.engine or relaxation.conic_seconds > TRIAL_SECONDS:
+            return relaxation.program
+        # A first point narrows the box, even of a recipe whose rows do not depend on it.
+        program = (relaxation if relaxation.needs_bounds else self._prepare(only_lower=False)[1]).program
+        if np.array_equal(program.box, (program.lower, program.upper)):
             return program
         with np.errstate(all="ignore"):
             bound = driver.solve(program).bound.value

@@ -7,9 +7,11 @@ import subprocess
 import numpy as np
 import picos
 import pytest
+import random_models
 from pytest import approx
 
 import spdsl
+from spdsl.backends import driver
 
 WITH_CONSTANT = "var x[3]\nmaximize 7 - card(x) + x[1] / 2\nsubject to [1, 2, 3] * x == 2\n -1 <= x <= [1; 1; 0.5]"
 LONG = "x" * 300
@@ -107,6 +109,12 @@ def test_a_box_that_the_bound_draws_on_is_exported(example, tmp_path):
     relaxed.export(path := tmp_path / "p.mps")
     result = relaxed.solve()
     assert result.relaxation_bound <= by_highs(path) * (1 + 1e-9) <= result.objective
+
+
+def test_the_box_from_a_first_point_is_exported_even_if_no_row_needs_it():
+    known = random_models.case(83)
+    relaxed = spdsl.parse(known.text, known.data).compile("minors")
+    assert relaxed.solve().relaxation_bound <= driver.solve(relaxed.conic()).value * (1 + 1e-5) <= known.optimum
 
 
 def test_a_format_that_cannot_hold_the_cones_is_refused(cli, problems, tmp_path):
