@@ -245,7 +245,7 @@ class Relaxed:
             if report.root
             else "the bound is v"
         )
-        lines = format_for(Path(path), program.cones.kind).write(program, maximise, note)
+        lines = format_for(Path(path), program.cones).write(program, maximise, note)
         with (
             replacing(path, input_files(self.model.problem)) as scratch,
             scratch.open("w", encoding="ascii", newline="") as stream,

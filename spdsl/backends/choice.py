@@ -41,15 +41,16 @@ def named(solver: str) -> Backend:
 
 
 def preference(program: ConeProgram) -> tuple[list[str], str]:
-    """Backends in the order to try them, and the reason."""
+    """The backends that take the program, in the order to try them; and the reason."""
     side = program.cones.semidefinite.max(initial=0)
     if side >= 15:
         dense, sparse = dense_backend.seconds(program), BACKENDS["clarabel"].blind_seconds(program)
-        if dense < min(0.7 * sparse, SLOW_SECONDS):
+        if dense < min(0.7 * sparse, SLOW_SECONDS) and not BACKENDS["dense"].refusal(program):
             return ["dense", "clarabel", "scs"], "dense normal equations suit this many unknowns and rows"
         if sparse > SLOW_SECONDS:
             return ["scs", "clarabel"], "an interior-point step would be slow at this size"
-    return ["clarabel", "scs", "cvxopt"], "an interior-point method is quick and accurate at this size"
+    able = [name for name in ("clarabel", "scs", "cvxopt") if not BACKENDS[name].refusal(program)]
+    return able, "an interior-point method is quick and accurate at this size"
 
 
 def candidates(program: ConeProgram, solver: str | None) -> list[Backend]:
@@ -57,11 +58,7 @@ def candidates(program: ConeProgram, solver: str | None) -> list[Backend]:
     if solver and (reason := named(solver).refusal(program)):
         hint = "leave out --solver, or ask for a relaxation in a narrower cone, as with --relax lp"
         raise LimitError(f"{solver} cannot take this problem: {reason}", hint=hint)
-    listed = (
-        [named(solver)]
-        if solver
-        else [each for each in map(named, preference(program)[0]) if not each.refusal(program)]
-    )
+    listed = [named(name) for name in ([solver] if solver else preference(program)[0])]
     if affordable := [backend for backend in listed if fits(MEMORY_MARGIN * backend.memory(program))]:
         return affordable
     frugal = min(listed, key=lambda backend: backend.memory(program))

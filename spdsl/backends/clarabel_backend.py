@@ -1,10 +1,23 @@
 """Clarabel, an interior-point solver. Its semidefinite packing is ours."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from spdsl.backends.contract import EVERY_CONE, FEASIBILITY, Backend, Claim, Raw, Settings, factorisation_work
+from spdsl.backends.contract import (
+    EVERY_CONE,
+    FEASIBILITY,
+    Backend,
+    Claim,
+    Raw,
+    Settings,
+    factorisation_work,
+    through_towers,
+)
+from spdsl.base.clock import Deadline
 from spdsl.conic.cones import triangle_size
 from spdsl.conic.program import ConeProgram
+from spdsl.conic.towers import chain
 
 CLAIMS: dict[str, Claim] = {
     "Solved": "solved",
@@ -15,9 +28,24 @@ CLAIMS: dict[str, Claim] = {
     "AlmostDualInfeasible": "unbounded",
 }
 MANY_CONES = 20
+SHORT_CHAIN = 6  # second-order cones for each power cone; up to here they are quicker, as well as surer
 
 
 def solve(program: ConeProgram, settings: Settings) -> Raw:
+    """Many exponential or power cones can stall it far from the optimum, and then it is tried another way."""
+    cones, deadline = program.cones, Deadline.after(settings.seconds)
+    if len(cones.power) and np.mean([len(chain(each)) for each in cones.power.tolist()]) <= SHORT_CHAIN:
+        return through_towers(solve, program, settings)
+    raw = _solve(program, settings)
+    if raw.claim != "stopped" or not len(cones.triples) or deadline.passed:
+        return raw
+    settings = replace(settings, seconds=deadline.remaining)
+    if len(cones.power):
+        return through_towers(solve, program, settings)
+    return again if (again := _solve(program, settings, short_steps=True)).claim != "stopped" else raw
+
+
+def _solve(program: ConeProgram, settings: Settings, short_steps: bool = False) -> Raw:
     import clarabel
     from scipy.sparse import csc_array
 
@@ -33,12 +61,18 @@ def solve(program: ConeProgram, settings: Settings) -> Raw:
     options.chordal_decomposition_merge_method = "none"
     cones = program.cones
     # Refinement takes a third of the time, and the answer is checked anyway. Many small cones stall without it.
-    options.iterative_refinement_enable = settings.careful or len(cones.second_order) > MANY_CONES
+    options.iterative_refinement_enable = (
+        settings.careful or len(cones.second_order) > MANY_CONES or len(cones.triples) > 0
+    )
+    if short_steps:
+        options.max_step_fraction, options.min_switch_step_length = 0.8, 0.01
     if _is_thin(program):
         options.direct_solve_method = "qdldl"
     listed = [clarabel.ZeroConeT(cones.zero), clarabel.NonnegativeConeT(cones.nonneg)]
     listed += map(clarabel.SecondOrderConeT, cones.second_order.tolist())
     listed += map(clarabel.PSDTriangleConeT, cones.semidefinite.tolist())
+    listed += [clarabel.ExponentialConeT()] * cones.exponential
+    listed += map(clarabel.PowerConeT, cones.power.tolist())
     no_quadratic = csc_array((program.size, program.size))
     # The matrix must be CSC: Clarabel reads a square CSR matrix as its transpose.
     solver = clarabel.DefaultSolver(no_quadratic, program.cost, -program.matrix, program.rows.const, listed, options)
@@ -51,7 +85,7 @@ def _is_thin(program: ConeProgram) -> bool:
     """Many cones on short rows, and no large block: the supernodal factorisation is then several times slower."""
     cones, blocks = program.cones, triangle_size(program.cones.semidefinite).astype(float)
     short = program.rows.count < 5 * cones.rows
-    return len(cones.second_order) > MANY_CONES and short and np.sum(blocks**3) < 6000 * cones.rows
+    return len(cones.second_order) + len(cones.triples) > MANY_CONES and short and np.sum(blocks**3) < 6000 * cones.rows
 
 
 def _memory(program: ConeProgram) -> float:

@@ -2,17 +2,18 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from spdsl.base.arrays import Array
 from spdsl.conic.program import ConeProgram
+from spdsl.conic.towers import towers
 
 FEASIBILITY = 1e-8  # what an interior-point method is asked for, however rough the objective may be
-SECOND_ORDER, SEMIDEFINITE = "second-order", "semidefinite"
-EVERY_CONE = frozenset({SECOND_ORDER, SEMIDEFINITE})  # every backend takes linear rows
+SECOND_ORDER, SEMIDEFINITE, EXPONENTIAL, POWER = "second-order", "semidefinite", "exponential", "power"
+EVERY_CONE = frozenset({SECOND_ORDER, SEMIDEFINITE, EXPONENTIAL, POWER})  # every backend takes linear rows
 Claim = Literal["solved", "infeasible", "unbounded", "stopped", "failed"]
 
 
@@ -51,9 +52,15 @@ class Backend:
 
     def refusal(self, program: ConeProgram) -> str | None:
         """Why it cannot be given this program; None if it can."""
-        counts = {SECOND_ORDER: len(program.cones.heads), SEMIDEFINITE: len(program.cones.semidefinite)}
-        lacking = [cone for cone, count in counts.items() if count and cone not in self.cones]
+        lacking = [cone.name for cone, _ in program.cones.parts[1:] if cone.name not in self.cones]
         return f"it has no {' or '.join(lacking)} cone" if lacking else self.declines(program)
+
+
+def through_towers(solve: Callable[[ConeProgram, Settings], Raw], program: ConeProgram, settings: Settings) -> Raw:
+    """Solve with each power cone given as second-order cones."""
+    found = towers(program)
+    raw = solve(found.program, replace(settings, suffices=None))
+    return replace(raw, point=found.point(raw.point), dual=found.dual(raw.dual))
 
 
 def sparse_memory(program: ConeProgram) -> float:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from spdsl.backends.contract import EVERY_CONE, FEASIBILITY, Backend, Claim, Raw, Settings
+from spdsl.backends.contract import FEASIBILITY, SECOND_ORDER, SEMIDEFINITE, Backend, Claim, Raw, Settings
 from spdsl.backends.nt_scaling import Scaling, identity
 from spdsl.base.arrays import Array, dense, group_maxima, peak
 from spdsl.base.clock import Deadline
@@ -214,6 +214,6 @@ BACKEND = Backend(
     _memory,
     lambda program: seconds(program) / 15,
     tolerance=1e-2,
-    cones=EVERY_CONE,
+    cones=frozenset({SECOND_ORDER, SEMIDEFINITE}),
     prefers_few_unknowns=True,
 )

@@ -16,8 +16,9 @@ from spdsl.conic.duality import NO_BOUND, Bound, aimless
 from spdsl.conic.intervals import implied_box
 from spdsl.conic.presolve import Reduced, reduce, standardise
 from spdsl.conic.program import ConeProgram
+from spdsl.conic.refine import refined
 from spdsl.conic.repair import repaired
-from spdsl.conic.scaling import Scaling, by_coefficients, by_solution, unscaled
+from spdsl.conic.scaling import Scaling, by_coefficients, by_exponents, by_solution
 
 ACCURACY = 1e-6
 OPPOSITE: dict[Claim, Claim] = {"infeasible": "unbounded", "unbounded": "infeasible"}
@@ -25,6 +26,7 @@ COSTLY_RETRY = 10_000  # coefficients; beyond this, a second solve is not worth 
 NEAR_ZERO = 1e-7  # of the objective's usual size
 NEARBY = 3.0  # once scaled; a residual times a more distant end of the box costs more than its repair
 SITS_AT = 1e-5  # the distance, once scaled, within which a point is on a bound
+LARGEST_EXPONENT = 30.0  # of those that a well-scaled program has
 NOISE_FLOORS = (1e-7, 0.0, 1e-4)  # of the largest multiplier; rows below one are tried as taking no part
 
 
@@ -85,7 +87,7 @@ def solve(
                 return anywhere if anywhere.bound.value == np.inf else replace(best, point=anywhere.point)
             # An objective far below its usual size was judged against that size; solving again sharpens it.
             faint = (
-                attempt == 0
+                (attempt == 0 or (attempt == 1 and best.value * best.bound.value > 0 and best.settled(accuracy)))
                 and best.point is not None
                 and 1e3 * accuracy * abs(best.value) < best.value - best.bound.value
             )
@@ -93,10 +95,10 @@ def solve(
                 return best
             if small.rows.count > COSTLY_RETRY and best.error < min(100 * accuracy, max(accuracy, 1e-4)):
                 return best
-            if attempt == 0 and best.point is not None and small.size > 0:
+            if (attempt == 0 or faint) and best.point is not None and small.size > 0:
                 scaling = by_solution(small, best.point[reduced.free], scaling)
             else:
-                scaling = unscaled(small)
+                scaling = by_exponents(small)
         best.failures.append(f"{backend.name} ended with: {raw.message}")
         if best.error < 10 * accuracy:
             break
@@ -119,7 +121,15 @@ def _call(
     else:
         settings = replace(settings, suffices=lambda point, dual: check(Raw("solved", point, standard.dual(dual))))
         raw = child.run(backend, given, settings, deadline)
+    if settings.careful and len(given.cones.triples) and raw.claim in ("solved", "stopped"):
+        raw = _refined(given, raw, deadline)
     return replace(raw, dual=None if raw.dual is None else standard.dual(raw.dual))
+
+
+def _refined(program: ConeProgram, raw: Raw, deadline: Deadline) -> Raw:
+    if raw.point is None or raw.dual is None:
+        return raw
+    return Raw(raw.claim, *refined(program, raw.point, raw.dual, deadline), raw.message)
 
 
 def _suffices(
@@ -151,7 +161,7 @@ def _absorb(
     scaled = scaling.apply(reduced.program)
 
     def record(multipliers: Array, ceiling: float = np.inf) -> None:
-        whole = reduced.dual(multipliers * scaling.rows * scaling.objective)
+        whole = reduced.dual(scaling.dual(scaled.cones, multipliers))
         _record(best, program, duality.DualPoint(whole, ceiling, infeasible=raw.claim == "infeasible"))
 
     def repair(
@@ -208,7 +218,9 @@ def _violation(program: ConeProgram, point: Array) -> float:
     """How far a point lies outside the cones and bounds, relative to the rows' terms."""
     outside = program.cones.outside(program.rows.at(point))
     beyond = np.maximum(program.lower - point, point - program.upper).max(initial=0.0)
-    return max(outside, beyond) / max(1e-3, peak(program.rows.term_sizes(point)), peak(point))
+    size = max(1e-3, peak(program.rows.term_sizes(point)), peak(point))
+    # An error in an exponent is a relative error already, however large the exponential is.
+    return max(outside, beyond) / (min(size, LARGEST_EXPONENT) if program.cones.exponential else size)
 
 
 def _is_ray(program: ConeProgram, direction: Array) -> bool:

@@ -12,6 +12,8 @@ import numpy as np
 
 from spdsl.backends.contract import (
     EVERY_CONE,
+    EXPONENTIAL,
+    POWER,
     SECOND_ORDER,
     SEMIDEFINITE,
     Backend,
@@ -20,6 +22,7 @@ from spdsl.backends.contract import (
     Settings,
     factorisation_work,
     sparse_memory,
+    through_towers,
 )
 from spdsl.base.arrays import Array
 from spdsl.base.process_state import ignoring_warnings, muted_stdout
@@ -27,6 +30,7 @@ from spdsl.conic.affine import Affine
 from spdsl.conic.cones import pack, packed_positions, triangle, triangle_size
 from spdsl.conic.presolve import standardise
 from spdsl.conic.program import ConeProgram
+from spdsl.conic.towers import towers
 
 CLAIMS: dict[str, Claim] = {"infeasible": "infeasible", "unbounded": "unbounded"}
 _lock = threading.Lock()  # PICOS hands CVXOPT its options in a global
@@ -39,7 +43,7 @@ def installed() -> list[str]:
 
 
 def to_problem(program: ConeProgram, variables: list[tuple[Any, Affine]]) -> tuple[Any, list[Any]]:
-    """A PICOS problem for a standard form, and its constraints in row order.
+    """A PICOS problem for a standard form with no power cone, and its constraints in row order.
 
     Each PICOS variable comes with the program's unknowns as functions of its own coordinates.
     """
@@ -65,6 +69,8 @@ def to_problem(program: ConeProgram, variables: list[tuple[Any, Affine]]) -> tup
     for side, block in cones.blocks():
         positions = packed_positions(side).ravel()
         constraints.append(rows(block.start + positions, (side, side), 1 / triangle(side)[2][positions]) >> 0)
+    for head in cones.triples:  # PICOS lists the limit first
+        constraints.append(picos.constraints.ExpConeConstraint(rows(head + np.array([2, 1, 0]))))
     return problem, [problem.add_constraint(constraint) for constraint in constraints]
 
 
@@ -92,6 +98,8 @@ def expression(terms: list[tuple[Any, Any]], const: Array, shape: tuple[int, int
 def solve(solver: str, program: ConeProgram, settings: Settings) -> Raw:
     import picos
 
+    if len(program.cones.power):  # PICOS has none
+        return through_towers(partial(solve, solver), program, settings)
     unknowns = picos.RealVariable("z", program.size)
     variables = [(unknowns, Affine.of(np.arange(program.size)))]
     problem, constraints = to_problem(program, variables)
@@ -140,13 +148,16 @@ def _dual(program: ConeProgram, duals: list[Any]) -> Array | None:
     if any(dual is None for dual in duals):
         return None
     parts = [np.array(cvxopt.matrix(dual), float).ravel() for dual in duals]
-    for at, side in enumerate(program.cones.semidefinite, len(parts) - len(program.cones.semidefinite)):
+    cones = program.cones
+    first_exponential = len(parts) - cones.exponential
+    for at, side in enumerate(cones.semidefinite, first_exponential - len(cones.semidefinite)):
         parts[at] = pack(parts[at].reshape(side, side))
-    return np.concatenate(parts)
+    return np.concatenate([*parts[:first_exponential], *(part[::-1] for part in parts[first_exponential:])])
 
 
 def _dense_rows(program: ConeProgram) -> float:
-    return float(program.cones.round_rows.stop + np.square(program.cones.semidefinite, dtype=float).sum())
+    cones = program.cones
+    return float(cones.round_rows.stop + np.square(cones.semidefinite, dtype=float).sum() + 3 * len(cones.triples))
 
 
 def _normal_memory(program: ConeProgram) -> float:
@@ -190,16 +201,21 @@ def _only_semidefinite(program: ConeProgram) -> str | None:
 
 
 _DENSE = {"blind_seconds": _dense_seconds, "prefers_few_unknowns": True}  # it factorises dense normal equations
-_NO_SEMIDEFINITE = {"cones": frozenset({SECOND_ORDER})}
+_ONLY_SECOND_ORDER = {"cones": frozenset({SECOND_ORDER, POWER})}
 # How each differs from a sparse interior-point solver with every cone, such as MOSEK.
 TRAITS: dict[str, dict[str, Any]] = {
-    "cvxopt": {**_DENSE, "memory": _cvxopt_memory, "careful_seconds": _ldl_seconds},
+    "cvxopt": {
+        **_DENSE,
+        "memory": _cvxopt_memory,
+        "careful_seconds": _ldl_seconds,
+        "cones": EVERY_CONE - {EXPONENTIAL},
+    },
     "qics": {**_DENSE, "memory": _qics_memory},
     "smcp": {**_DENSE, "memory": _normal_memory, "cones": frozenset({SEMIDEFINITE}), "declines": _only_semidefinite},
     "glpk": {"blind_seconds": _simplex_seconds, "cones": frozenset()},
-    "ecos": _NO_SEMIDEFINITE,
-    "gurobi": _NO_SEMIDEFINITE,
-    "cplex": _NO_SEMIDEFINITE,
+    "ecos": {"cones": EVERY_CONE - {SEMIDEFINITE}},
+    "gurobi": _ONLY_SECOND_ORDER,
+    "cplex": _ONLY_SECOND_ORDER,
 }
 
 
@@ -213,6 +229,18 @@ def named_problem(program: ConeProgram, maximise: bool) -> Any:
     """An ordinary PICOS problem, whose variables have the program's names."""
     import picos
 
+    fixed = program.lower == program.upper
+    pinned = Affine.stack([Affine.of(np.flatnonzero(fixed)) - program.lower[fixed], program.rows])
+    cones = replace(program.cones, zero=program.cones.zero + int(fixed.sum()))
+    program = replace(
+        program,
+        rows=pinned,
+        cones=cones,
+        lower=np.where(fixed, -np.inf, program.lower),
+        upper=np.where(fixed, np.inf, program.upper),
+    )
+    program = standardise(program).program
+    program = towers(program).program if len(program.cones.power) else program
     variables, rest = [], np.ones(program.size, dtype=bool)
 
     def add(variable: Any, index: Array, weights: Array | float = 1.0) -> None:
@@ -227,16 +255,6 @@ def named_problem(program: ConeProgram, maximise: bool) -> Any:
             add(picos.RealVariable(name, index.shape if index.ndim == 2 else index.size), index.ravel(order="F"))
     if rest.any():
         add(picos.RealVariable("_other", int(rest.sum())), np.flatnonzero(rest))
-    fixed = program.lower == program.upper
-    pinned = Affine.stack([Affine.of(np.flatnonzero(fixed)) - program.lower[fixed], program.rows])
-    cones = replace(program.cones, zero=program.cones.zero + int(fixed.sum()))
-    program = replace(
-        program,
-        rows=pinned,
-        cones=cones,
-        lower=np.where(fixed, -np.inf, program.lower),
-        upper=np.where(fixed, np.inf, program.upper),
-    )
-    problem, _ = to_problem(standardise(program).program, variables)
+    problem, _ = to_problem(program, variables)
     problem.set_objective("max" if maximise else "min", objective(program.cost, program.offset, variables))
     return problem

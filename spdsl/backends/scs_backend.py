@@ -32,6 +32,8 @@ def solve(program: ConeProgram, settings: Settings) -> Raw:
         "l": int(cones.nonneg),
         "q": cones.second_order.tolist(),
         "s": cones.semidefinite.tolist(),
+        "ep": int(cones.exponential),
+        "p": cones.power.tolist(),
     }
     deadline, dual = Deadline.after(settings.seconds), np.empty(cones.rows)
     start: dict[str, Any] = {}

@@ -10,6 +10,7 @@ Matrix = Any  # a NumPy array or a SciPy sparse array
 Labels = tuple[str, ...] | None
 
 EPS = float(np.finfo(float).eps)
+TINY = float(np.finfo(float).tiny)
 ROUNDING = 64 * EPS  # of its terms' size: the most that rounding is taken to do to a sum
 NO_INDEX: Array = np.zeros(0, dtype=np.intp)
 

@@ -9,7 +9,7 @@ import numpy as np
 from spdsl.base.arrays import Array
 from spdsl.base.errors import ModelError
 from spdsl.conic.affine import Affine
-from spdsl.conic.cones import CONE_ORDER, triangle
+from spdsl.conic.cones import Cones, triangle
 from spdsl.conic.presolve import reduce, standardise
 from spdsl.conic.program import ConeProgram
 
@@ -19,18 +19,18 @@ LONGEST_NAME = 200  # GLPK reads 255 characters, indices and all
 @dataclass(frozen=True, slots=True)
 class Format:
     name: str
-    widest_cone: str
+    cones: tuple[str, ...]  # the kinds that it holds
     write: Callable[[ConeProgram, bool, str], Iterable[str]]
 
 
-def format_for(path: Path, cone: str | None = None) -> Format:
+def format_for(path: Path, cones: Cones | None = None) -> Format:
     if (found := FORMATS.get(path.suffix.lower())) is None:
         raise ModelError(f"cannot tell the format of {path.name}", hint=f"end the name in one of {', '.join(FORMATS)}")
-    if cone and CONE_ORDER.index(cone) > CONE_ORDER.index(found.widest_cone):
-        hint = "write .cbf or .dat-s, which can; or ask for --relax lp"
-        raise ModelError(
-            f"{found.name} cannot hold the cones of this relaxation, which is an {cone.upper()}", hint=hint
-        )
+    needed = [cone for cone, _ in cones.parts] if cones else []
+    if lacking := [cone.name for cone in needed if cone.kind not in found.cones]:
+        able = [suffix for suffix, other in FORMATS.items() if all(cone.kind in other.cones for cone in needed)]
+        hint = f"write {' or '.join(able)}, which can; or ask for --relax lp"
+        raise ModelError(f"{found.name} cannot hold the {' or '.join(lacking)} cones of this relaxation", hint=hint)
     return found
 
 
@@ -97,27 +97,28 @@ def _sdpa(program: ConeProgram, maximise: bool, note: str) -> Iterable[str]:
 
 def _cbf(program: ConeProgram, maximise: bool, note: str) -> Iterable[str]:
     program = _lean(program)
-    cones, scalar = program.cones, program.cones.round_rows.stop
+    cones, triples = program.cones, program.cones.triples[:, None] + np.arange(3)
+    triples[: cones.exponential] = triples[: cones.exponential, ::-1]  # CBF lists an exponential cone's limit first
+    scalar = np.append(np.arange(cones.round_rows.stop), triples)
+    exponents, which = np.unique(cones.power, return_inverse=True)
 
     def section(keyword: str, lines: Iterable[str], first: str = "") -> list[str]:
         return [keyword, f"{first}{len(listed)}", *listed, ""] if (listed := list(lines)) else []
 
-    yield from (
-        f"# spdsl: with v the optimum of this file, {note}",
-        "VER",
-        "1",
-        "",
-        "OBJSENSE",
-        "MAX" if maximise else "MIN",
-        "",
-    )
+    version = 3 if len(exponents) else 2 if cones.exponential else 1  # the first that has the cones
+    yield from (f"# spdsl: with v the optimum of this file, {note}", "VER", str(version), "")
+    if len(exponents):
+        pairs = (line for each in exponents.tolist() for line in ("2", repr(each), repr(1 - each)))
+        yield from ("POWCONES", f"{len(exponents)} {2 * len(exponents)}", *pairs, "")
+    yield from ("OBJSENSE", "MAX" if maximise else "MIN", "")
     yield from section("VAR", [f"F {program.size}"], f"{program.size} ")
     yield from section("PSDCON", map(str, cones.semidefinite.tolist()))
     listed = [("L=", cones.zero), ("L+", cones.nonneg), *(("Q", size) for size in cones.second_order.tolist())]
-    yield from section("CON", (f"{kind} {size}" for kind, size in listed if size), f"{scalar} ")
+    listed += [("EXP", 3)] * cones.exponential + [(f"@{at}:POW", 3) for at in which]
+    yield from section("CON", (f"{kind} {size}" for kind, size in listed if size), f"{len(scalar)} ")
     yield from section("OBJACOORD", _lines(np.flatnonzero(program.cost), program.cost[program.cost != 0]))
     yield from ("OBJBCOORD", repr(float(program.offset)), "") if program.offset else ()
-    at, columns, values = _entries(program.rows[np.arange(scalar)])
+    at, columns, values = _entries(program.rows[scalar])
     yield from section("ACOORD", _lines(at[columns >= 0], columns[columns >= 0], values[columns >= 0]))
     yield from section("BCOORD", _lines(at[columns < 0], values[columns < 0]))
     varying: list[str] = []
@@ -174,7 +175,7 @@ def _mps(program: ConeProgram, maximise: bool, note: str) -> Iterable[str]:
 
 
 FORMATS = {
-    ".dat-s": Format("SDPA", "sdp", _sdpa),
-    ".cbf": Format("CBF", "sdp", _cbf),
-    ".mps": Format("MPS", "lp", _mps),
+    ".dat-s": Format("SDPA", ("lp", "socp", "sdp"), _sdpa),
+    ".cbf": Format("CBF", ("lp", "socp", "sdp", "exp", "pow"), _cbf),
+    ".mps": Format("MPS", ("lp",), _mps),
 }

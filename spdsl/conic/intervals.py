@@ -6,7 +6,7 @@ import numpy as np
 
 from spdsl.base.arrays import Array, group_maxima, group_sums
 from spdsl.conic.affine import Affine
-from spdsl.conic.cones import ROOT2, Cones, packed_positions, triangle
+from spdsl.conic.cones import Cones
 from spdsl.conic.program import Block, ConeProgram
 
 ROUNDS = 12
@@ -22,6 +22,7 @@ def tighten(rows: Affine, lower: Array, upper: Array) -> tuple[Array, Array]:
     if (added := rows.cols.max(initial=-1) + 1 - size) > 0:
         lower, upper = np.append(lower, np.full(added, -np.inf)), np.append(upper, np.full(added, np.inf))
     at, cols, vals, rising = rows.rows, rows.cols, rows.vals, rows.vals > 0
+    outward = OUTWARD * ((rows.row_counts() > 1) | (rows.const != 0))[at]  # a plain sign is exact
     for _ in range(ROUNDS):
         with np.errstate(over="ignore", invalid="ignore"):
             greatest = vals * np.where(rising, upper[cols], lower[cols])
@@ -29,7 +30,7 @@ def tighten(rows: Affine, lower: Array, upper: Array) -> tuple[Array, Array]:
             greatest[endless] = 0.0
             sizes = group_sums(at, np.abs(greatest), len(rows)) + np.abs(rows.const)
             others = (group_sums(at, greatest, len(rows)) + rows.const)[at] - greatest
-            others += OUTWARD * sizes[at]
+            others += outward * sizes[at]
             usable = (group_sums(at, endless, len(rows))[at] == endless) & np.isfinite(others)
             limit = -others / vals
         up, down = usable & rising, usable & ~rising
@@ -48,65 +49,52 @@ def tighten(rows: Affine, lower: Array, upper: Array) -> tuple[Array, Array]:
 
 def implied_rows(program: ConeProgram) -> Affine:
     """Rows that are nonnegative wherever the program's cone constraints hold."""
-    rows, cones = program.rows, program.cones
-    return Affine.stack(
-        [rows[np.arange(cones.linear)], -rows[np.arange(cones.zero)], _from_round(program), _from_blocks(program)]
-    )
-
-
-def _from_round(program: ConeProgram) -> Affine:
-    """`t >= |w_i|`; for a rotated cone `u, v >= 0` and `u + v >= sqrt(2) |w_i|`."""
-    rows, cones = program.rows, program.cones
-    members = np.arange(cones.round_rows.start, cones.round_rows.stop)
-    heads, rotated = cones.heads[cones.owners], cones.owners >= len(cones.second_order)
-    tail = members > heads + rotated
-    heads, rotated = heads[tail], rotated[tail]
-    limits = rows[heads] * np.where(rotated, 1 / ROOT2, 1.0) + rows[heads + rotated] * (rotated / ROOT2)
-    entries = rows[members[tail]]
-    return Affine.stack([rows[members[~tail]], limits - entries, limits + entries])
-
-
-def _from_blocks(program: ConeProgram) -> Affine:
-    """`X_ii >= 0` and `X_ii + X_jj >= 2 |X_ij|`."""
-    parts = []
-    for side, block in program.cones.blocks():
-        i, j, _ = triangle(side)
-        diagonal, off = block.start + np.diag(packed_positions(side)), np.flatnonzero(i != j)
-        limits = program.rows[diagonal[i[off]]] + program.rows[diagonal[j[off]]]
-        entries = program.rows[block.start + off] * ROOT2
-        parts += [program.rows[diagonal], limits - entries, limits + entries]
-    return Affine.stack(parts)
+    return Affine.stack([cone.implied(rows) for cone, rows in program.cones.split(program.rows)])
 
 
 def implied_box(program: ConeProgram, ceiling: float = np.inf) -> tuple[Array, Array]:
     """A box around the program's feasible points whose objective is at most `ceiling`."""
     zero = (program.box[0] == 0) & (program.box[1] == 0)
-    rows = implied_rows(replace(program, rows=program.rows.without(zero)))
+    program = replace(program, rows=program.rows.without(zero))
+    rows = implied_rows(program)
     if np.isfinite(ceiling):
         objective = Affine.from_matrix(program.cost[None], np.arange(program.size)) + program.offset
         rows = Affine.stack([rows, ceiling - objective])
-    return tighten(rows, *program.box)
+    box = tighten(rows, *program.box)
+    if (box[0] > box[1]).any() or not len(sharper := _implied_within(program, box)):
+        return box
+    if (sharper.const[sharper.row_counts() == 0] < 0).any():
+        return np.ones(program.size), np.zeros(program.size)
+    return tighten(Affine.stack([rows, sharper]), *box)
+
+
+def _implied_within(program: ConeProgram, box: tuple[Array, Array]) -> Affine:
+    """The rows that the cones imply once a box is known."""
+    rows, cones = program.rows, program.cones
+    face = cones.face(rows, box)
+    tangents = [cone.tangents(own, box) for cone, own in cones.split(rows)] if len(cones.triples) else []
+    return Affine.stack([*tangents, rows[face.zero], -rows[np.append(face.zero, face.nonpos)]]).merged()
 
 
 def within_cone(program: ConeProgram, kind: str) -> ConeProgram:
     """The program with each cone beyond `kind` loosened to the linear rows that it implies."""
     cones, keep_round = program.cones, kind == "socp"
-    if kind in ("sdp", cones.kind) or cones.kind == "lp":
+    if kind == "sdp" or cones.within(kind):
         return program
-    loosened = Affine.stack([_from_blocks(program)] + ([] if keep_round else [_from_round(program)]))
-    parts = [program.rows[np.arange(cones.linear)], loosened]
+    split = cones.split(program.rows)
+    linear, *rest = [rows for cone, rows in split if cone.kind in ("lp", kind)]
+    loosened = Affine.stack([cone.implied(rows) for cone, rows in split[::-1] if cone.kind not in ("lp", kind)])
     kept = Cones(cones.zero, cones.nonneg + len(loosened))
     if keep_round:
-        parts.append(program.rows[np.arange(cones.linear, cones.round_rows.stop)])
         kept = replace(kept, second_order=cones.second_order, rotated=cones.rotated)
-    gone = ("semidefinite",) if keep_round else ("semidefinite", "second_order", "rotated")
+    staying = ("zero", "nonneg", "second_order", "rotated") if keep_round else ("zero", "nonneg")
     blocks = [
-        Block(f"linear consequences of {block.maths}", "nonneg", block.rows)
-        if block.kind in gone
-        else replace(block, lazy=False)
+        replace(block, lazy=False)
+        if block.kind in staying
+        else Block(f"linear consequences of {block.maths}", "nonneg", block.rows)
         for block in program.blocks
     ]
-    return replace(program, rows=Affine.stack(parts).merged(), cones=kept, blocks=tuple(blocks))
+    return replace(program, rows=Affine.stack([linear, loosened, *rest]).merged(), cones=kept, blocks=tuple(blocks))
 
 
 def square_interval(lower: Array, upper: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from spdsl.base.arrays import Array, group_sums
+from spdsl.base.arrays import NO_INDEX, Array, group_sums
 from spdsl.conic.affine import Affine
 from spdsl.conic.cones import ROOT2, Cones, triangle
 from spdsl.conic.program import ConeProgram
@@ -44,9 +44,17 @@ def reduce(program: ConeProgram) -> Reduced:
     constant = rows.row_counts() == 0
     vanishes = constant & (rows.const == 0)
 
-    shortfall = np.where(constant, -rows.const, 0.0)[: cones.linear]
-    shortfall[: cones.zero] = np.abs(shortfall[: cones.zero])
-    failing = np.flatnonzero(shortfall > CONSTANT_ROW_TOLERANCE * program.rows.term_sizes(point)[: cones.linear])
+    # A cone that has lost its interior becomes linear rows. Their multipliers are lost, and the box takes their place.
+    face, flat = cones.face(rows, program.box), np.zeros(len(rows), dtype=bool)
+    zero = np.append(np.arange(cones.zero), face.zero)
+    nonneg = np.concatenate([np.arange(cones.zero, cones.linear), face.nonneg, face.nonpos])
+    flat[zero] = flat[nonneg] = True
+    if len(face.nonpos):
+        rows = rows * np.where(np.isin(np.arange(len(rows)), face.nonpos), -1.0, 1.0)
+
+    shortfall = np.where(constant & flat, -rows.const, 0.0)
+    shortfall[zero] = np.abs(shortfall[zero])
+    failing = np.flatnonzero(shortfall > CONSTANT_ROW_TOLERANCE * program.rows.term_sizes(point))
     conflict = None
     if len(failing):
         conflict = np.zeros(len(rows))
@@ -55,11 +63,10 @@ def reduce(program: ConeProgram) -> Reduced:
     members = np.arange(cones.round_rows.start, cones.round_rows.stop)
     rotated = np.arange(len(cones.heads)) >= len(cones.second_order)
     is_head = members <= (cones.heads + rotated)[cones.owners]
-    tails = group_sums(cones.owners, ~is_head & ~vanishes[members], len(cones.heads)).astype(np.intp)
+    tails = group_sums(cones.owners, ~(is_head | vanishes[members] | flat[members]), len(cones.heads)).astype(np.intp)
     stays = (tails > 0)[cones.owners]
-    bare_heads = members[is_head & ~stays & ~(constant[members] & (rows.const[members] >= 0))]
-    equalities = np.flatnonzero(~constant[: cones.zero])
-    inequalities = [cones.zero + np.flatnonzero(~constant[cones.zero : cones.linear]), bare_heads]
+    bare_heads = members[is_head & ~stays & ~flat[members] & ~(constant[members] & (rows.const[members] >= 0))]
+    equalities, inequalities = zero[~constant[zero]], [nonneg[~constant[nonneg]], bare_heads]
     conic, sides = [members[stays & (is_head | ~vanishes[members])]], []
     for side, block in cones.blocks():
         i, j, _ = triangle(side)
@@ -67,6 +74,8 @@ def reduce(program: ConeProgram) -> Reduced:
         live[i[~vanishes[block]]] = live[j[~vanishes[block]]] = True
         (conic if live.sum() > 1 else inequalities).append(block.start + np.flatnonzero(live[i] & live[j]))
         sides += [live.sum()] if live.sum() > 1 else []
+    curved = ~flat[cones.triples]
+    conic.append((cones.triples[curved, None] + np.arange(3)).ravel())
 
     kept, free = np.concatenate([equalities, *inequalities, *conic]), np.flatnonzero(~fixed)
     rows = rows[kept]
@@ -80,6 +89,8 @@ def reduce(program: ConeProgram) -> Reduced:
             tails[(tails > 0) & ~rotated] + 1,
             tails[(tails > 0) & rotated] + 2,
             np.array(sides, dtype=np.intp),
+            exponential=int(curved[: cones.exponential].sum()),
+            power=cones.power[curved[cones.exponential :]],
         ),
         program.lower[free],
         program.upper[free],
@@ -124,7 +135,7 @@ def standardise(program: ConeProgram) -> Standard:
     standard = replace(
         program,
         rows=Affine.stack([rows, bounds]).scatter(places, len(places)),
-        cones=Cones(cones.zero, cones.nonneg + len(bounds), cones.round_sizes, semidefinite=cones.semidefinite),
+        cones=replace(cones, nonneg=cones.nonneg + len(bounds), second_order=cones.round_sizes, rotated=NO_INDEX),
         lower=-endless,
         upper=endless,
     )

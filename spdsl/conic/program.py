@@ -10,7 +10,7 @@ from spdsl.base.limits import require_memory
 from spdsl.conic.affine import BYTES_PER_ENTRY, Affine
 from spdsl.conic.cones import ROOT2, Cones, packed_positions, triangle
 
-KINDS = ("zero", "nonneg", "second_order", "rotated", "semidefinite")
+KINDS = ("zero", "nonneg", "second_order", "rotated", "semidefinite", "exponential", "power")
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +76,8 @@ class ConeProgram:
             parts.append(f"{len(cones.heads)} second-order")
         if len(cones.semidefinite):
             parts.append(f"{len(cones.semidefinite)} semidefinite (side {cones.semidefinite.max()})")
+        parts += [f"{cones.exponential} exponential"] if cones.exponential else []
+        parts += [f"{len(cones.power)} power"] if len(cones.power) else []
         return ", ".join(parts)
 
 
@@ -151,6 +153,16 @@ class Builder:
         both = entries[starts + rows * side + columns] + entries[starts + columns * side + rows]
         self._add("semidefinite", both * np.tile(weights / 2, len(starts)), np.full(len(starts), side), maths, lazy)
 
+    def exponentials(self, exponent: Affine, scale: Affine, limit: Affine, maths: str) -> None:
+        """`scale * exp(exponent / scale) <= limit`, entry by entry."""
+        self._add("exponential", _interleaved([exponent, scale, limit]), np.full(len(limit), 3), maths)
+
+    def means(self, first: Affine, second: Affine, entries: Affine, weights: Array, maths: str) -> None:
+        """`|entries| <= first^weights * second^(1 - weights)`, entry by entry, both factors being nonnegative."""
+        even, other = np.flatnonzero(weights == 0.5), np.flatnonzero(weights != 0.5)
+        self.squares(first[even], second[even], entries[even], np.arange(len(even)), maths)
+        self._add("power", _interleaved([first[other], second[other], entries[other]]), weights[other], maths)
+
     def _round(
         self, kind: str, heads: list[Affine], entries: Affine, groups: Array, maths: str, lazy: bool = False
     ) -> None:
@@ -172,7 +184,7 @@ class Builder:
             objective.dense(np.arange(self.size))[0],
             float(objective.const[0]),
             Affine.stack([rows.merged() for kind in KINDS for rows, _, _ in parts[kind]]),
-            Cones(counts[0], counts[1], *sizes),
+            Cones(counts[0], counts[1], sizes[0], sizes[1], sizes[2], exponential=len(sizes[3]), power=sizes[4]),
             lower,
             upper,
             (low, high),
@@ -181,3 +193,8 @@ class Builder:
             self.names,
             tuple(block for kind in KINDS for _, _, block in parts[kind]),
         )
+
+
+def _interleaved(parts: list[Affine]) -> Affine:
+    """The first row of each, then the second of each, and so on."""
+    return Affine.stack(parts)[np.arange(sum(map(len, parts))).reshape(len(parts), -1).T]

@@ -1,7 +1,7 @@
 """Move a solver's dual point until its residual vanishes on the unknowns that have no box.
 
-A step is `y o (A v)`, with o the cone's own product. It changes each part of y in proportion to its size, so y stays in
-the cone to second order, and Newton's method converges. Nothing here is trusted: `duality` judges the outcome.
+A step is `M A v`, with M the cone's metric at y. It changes each part of y in proportion to its size, so y stays in the
+cone to second order, and Newton's method converges. Nothing here is trusted: `duality` judges the outcome.
 """
 
 import numpy as np
@@ -30,7 +30,7 @@ def repaired(program: ConeProgram, dual: Array, box: tuple[Array, Array], deadli
             break
         wanted |= falls
         columns = program.matrix[:, np.flatnonzero(wanted)]
-        steps = cones.multiplication_by(dual) @ columns
+        steps = cones.metric(dual) @ columns
         moved = dual + steps @ _solved(_product(columns, steps), residual[wanted])
         if not peak(moved) < 1e3 * (peak(dual) + 1):
             break

@@ -189,9 +189,22 @@ def entrywise(atom: type[Atom], nodes: Sequence[Node], span: Span, **fields: Any
 
 
 def square(base: Node, span: Span) -> Node:
+    """Of each entry."""
     if isinstance(base, Apply) and isinstance(base.atom, Norm2):
-        return reduce(SumSquares, base.operands[0], span)
-    return reduce(SumSquares, base, span)
+        squares = SumSquares(base.atom.groups, base.atom.count, base.atom.shape)
+        return Apply(span=span, shape=base.shape, operands=base.operands, atom=squares, labels=base.labels)
+    return entrywise(SumSquares, [base], span)
+
+
+def applies(node: Node, atom: type[Atom]) -> bool:
+    return isinstance(node, Apply) and isinstance(node.atom, atom)
+
+
+def scaled(node: Node, scale: Array | float, offset: Array | float, span: Span) -> Node:
+    """`scale * node + offset`, with no operation that changes nothing."""
+    if np.any(scale != 1):
+        node = times(constant(scale, span), node, span)
+    return add([node, constant(offset, span)], (1.0, 1.0), span) if np.any(offset) else node
 
 
 def diagonal_of(node: Node, span: Span) -> Node:

@@ -55,6 +55,7 @@ def _assess(model: BoundModel, point: Point, units: Units | None, precise: bool)
         violation, doubtful = _violation(constraint, at)
         violations.append((violation, constraint.label))
         in_doubt |= doubtful
+    violations += [(np.inf, f"the domain of {node.span.text}") for node in at.undefined]
     for name, variable in model.variables.items():
         if variable.symmetric:
             matrix = np.reshape(point[name], variable.shape[1:])

@@ -10,8 +10,9 @@ from spdsl.base.errors import DataError, ModelError, Span, suggestion
 from spdsl.base.limits import require_memory
 from spdsl.base.process_state import room_for_nesting
 from spdsl.model import algebra, atoms
-from spdsl.model.expressions import TOP, Binder, Scope
-from spdsl.model.functions import data_of, require_symmetric, whole_scalars
+from spdsl.model.arguments import data_of, require_symmetric, whole_scalars
+from spdsl.model.expressions import Binder
+from spdsl.model.loops import TOP, Scope, each
 from spdsl.model.nodes import Apply, Node, Variable, describe, walk
 from spdsl.model.parameters import Inputs, Parameters
 from spdsl.syntax import tree
@@ -109,6 +110,8 @@ class _Statements:
                 node = self.parameters.bind(statement)
                 self._check_new(declared.name, declared.span)
                 self.binder.names[declared.name] = self.model.parameters[declared.name] = node
+                if node.is_scalar and not declared.dimensions and not isinstance(statement.origin, tree.Stack):
+                    self.binder.numbers.add(declared.name)
             case tree.Var(declared=several, attributes=attributes):
                 for declared in several:
                     self._variable(declared, attributes)
@@ -124,7 +127,7 @@ class _Statements:
             case tree.Constraint(loops=loops):
                 if not self.constraining:
                     raise ModelError("a constraint must come after `subject to`", statement.span)
-                for found, _ in self.binder.each(loops, TOP, lambda scope: self._constraints(statement, scope)):
+                for found, _ in each(self.binder, loops, TOP, lambda scope: self._constraints(statement, scope)):
                     self.model.constraints += found
 
     def _check_new(self, name: str, span: Span, dimensions: Sequence[tree.Syntax] = ()) -> None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
 from spdsl.base.arrays import ROUNDING, Array, Matrix
 from spdsl.base.precise import Precise, product
-from spdsl.model.atoms import Count, Magnitude, Maximum, Rank, SumSquares
+from spdsl.model.algebra import split_scale
+from spdsl.model.atoms import Count, Magnitude, Maximum, Rank, SquareRoot, SumSquares
 from spdsl.model.nodes import Apply, Chain, Constant, Node, Sum, Times, Total, Variable, walk
 from spdsl.model.values import Point, compute, factor_of, multiply, value_of
 
@@ -30,6 +32,7 @@ class Evaluation:
     ) -> None:
         self.point, self._units, self._discrete = point, units, discrete or {}
         self.at_point = Sizes(self, lambda name, sizes: sizes)
+        self.undefined: list[Node] = []  # the atoms whose arguments lie outside their domains
         self._values: dict[Node, Array] = {}
         self._errors: dict[Node, Array] = {}  # what rounding took off each value, if precise
         with np.errstate(all="ignore"):
@@ -86,12 +89,26 @@ class Evaluation:
         parts = node.operands
         if isinstance(node, Apply) and isinstance(node.atom, Count):
             self._values[node] = self._count(node.atom, parts[0]).reshape(node.shape)
+        elif isinstance(node, Apply) and node.atom.domain != "everywhere":
+            self._values[node] = self._within_domain(node)
         elif precise and (found := self._precisely(node)):
             self._values[node], self._errors[node] = found.high.reshape(node.shape), found.low.reshape(node.shape)
         elif isinstance(node, Chain):
             self._values[node] = multiply(_trimmed(node, self.value))
         else:
             self._values[node] = compute(node, [self.value(part) for part in parts])
+
+    def _within_domain(self, node: Apply) -> Array:
+        """Where zero is allowed, an argument may miss it by rounding and no more."""
+        entries = self.value(node.operands[0])
+        if node.atom.domain == "nonneg" and (entries < 0).any():
+            entries = np.where(
+                -entries <= self.tolerance(node.operands[0], 0.0, -entries), entries.clip(min=0), entries
+            )
+        value = compute(node, [entries])
+        if np.isinf(value).any():
+            self.undefined.append(node)
+        return value
 
     def _count(self, atom: Count, argument: Node) -> Array:
         entries = self.value(argument)
@@ -183,10 +200,21 @@ class Sizes:
             return compute(node, sizes)
         if isinstance(node.atom, Count):
             return at.value(node) * self._offsets
-        size = node.atom.size(at.value(parts[0]).ravel(), sizes[0].ravel()).reshape(node.shape)
+        measure = node.atom.rounding_size if self is at.at_point else node.atom.size
+        size = measure(at.value(parts[0]).ravel(), sizes[0].ravel()).reshape(node.shape)
+        if isinstance(node.atom, SquareRoot):
+            size = np.maximum(size, self._as_norm(parts[0]))
         # A curved atom cannot be polished to rounding as a linear row can, so its own value always counts.
         curved = not (self._offsets or isinstance(node.atom, Maximum | Magnitude))
         return np.maximum(size, np.abs(at.value(node))) if curved else size
+
+    def _as_norm(self, node: Node) -> Array:
+        """The root of `d' * S * d` is as large as d's terms make it, as a norm is, even where they cancel."""
+        scales, core = split_scale(node)
+        if not isinstance(core, Chain):
+            return np.zeros(node.shape)
+        terms = multiply([abs(factor_of(part)) if part.constant else self.of(part) for part in core.operands])
+        return np.sqrt(terms * prod(np.abs(self._at.value(scale)) for scale in scales))
 
     def _of_product(self, node: Node) -> Array:
         """An error in one factor is multiplied by the others' values, which may be far smaller than their terms."""

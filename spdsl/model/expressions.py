@@ -1,43 +1,28 @@
-"""From an expression's syntax to its bound nodes: names, indices and loops."""
-
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TypeVar
+"""From an expression's syntax to its bound nodes: names, indices, operators and calls."""
 
 import numpy as np
 
-from spdsl.base.arrays import Array, Labels, runs
+from spdsl.base.arrays import Array, Labels
 from spdsl.base.errors import LimitError, ModelError, Span, suggestion
 from spdsl.base.limits import MAX_NESTING, require_memory
 from spdsl.data.table import find_label
-from spdsl.model import algebra, atoms, functions
+from spdsl.model import algebra, atoms, functions, logarithms, powers
 from spdsl.model.algebra import constant
-from spdsl.model.functions import Ragged, data_of, uniform, whole_numbers, whole_scalars
+from spdsl.model.arguments import uniform, whole_numbers
+from spdsl.model.hints import name_hint
+from spdsl.model.loops import TOP, Scope, each
 from spdsl.model.nodes import Apply, Node, Total, describe
+from spdsl.model.values import value_of
 from spdsl.syntax import tree
 
-BYTES_PER_PASS = 400  # what one pass of a loop costs by the time it is a row of the conic form
-T = TypeVar("T")
-
-
-@dataclass(frozen=True, eq=False)
-class Scope:
-    """The loop indices in force: one value of each for every pass."""
-
-    passes: int = 1
-    indices: Mapping[str, Array] = field(default_factory=dict)
-
-    def only(self, passes: Array) -> "Scope":
-        return Scope(len(passes), {name: values[passes] for name, values in self.indices.items()})
-
-
-TOP = Scope()
+LOOPING = ("sum", "mean", "max", "min", "log_sum_exp")
 
 
 class Binder:
     def __init__(self) -> None:
         self.names: dict[str, Node] = {}
         self.later: dict[str, Span] = {}  # every name that the model declares, for hints
+        self.numbers: set[str] = set()  # the parameters that are declared as scalars
         self._depth = 0
 
     def bind(self, syntax: tree.Syntax, scope: Scope = TOP) -> Node:
@@ -62,7 +47,7 @@ class Binder:
             case tree.Product():
                 return self._product(syntax, scope)
             case tree.Power(base=base, exponent=exponent):
-                return _power(self.bind(base, scope), self.bind(exponent, scope), span)
+                return _power(syntax, self.bind(base, scope), self.bind(exponent, scope))
             case tree.Transpose(operand=operand):
                 return algebra.transpose(self.bind(operand, scope), span)
             case tree.Index():
@@ -87,17 +72,22 @@ class Binder:
             return self.names[name].mentioned(span)
         if name in self.later:
             raise ModelError(f"{name} is used before it is declared", span, f"move line {self.later[name].line} up")
-        raise ModelError(f"{name} is not declared", span, suggestion(name, [*self.names, *scope.indices]))
+        raise ModelError(f"{name} is not declared", span, name_hint(name, [*self.names, *scope.indices]))
 
     def _product(self, syntax: tree.Product, scope: Scope) -> Node:
         node = self.bind(syntax.factors[0], scope)
         for operator, factor in zip(syntax.operators, syntax.factors[1:], strict=True):
             right, span = self.bind(factor, scope), syntax.factors[0].span.to(factor.span)
             if operator == "/":
-                if not (divisor := data_of(right, "a divisor")).all():
+                if not right.constant:
+                    hint = f"where it is positive, multiply by ({right.span.text}).^-1"
+                    raise ModelError(
+                        f"a divisor must be data, but {right.span.text} depends on an unknown", right.span, hint
+                    )
+                if not (divisor := value_of(right)).all():
                     raise ModelError("division by zero", right.span)
                 right = constant(1 / divisor, right.span)
-            node = (algebra.product if operator == "*" else algebra.times)(node, right, span)
+            node = (logarithms.product if operator == "*" else logarithms.times)(node, right, span)
         return node
 
     def _stack(self, syntax: tree.Stack, scope: Scope) -> Node:
@@ -150,41 +140,11 @@ class Binder:
             raise ModelError(message, index.span, None if found else suggestion(index.value, labels))
         return np.array([[found[0] + 1]])
 
-    def each(self, loops: Sequence[tree.Loop], outer: Scope, body: Callable[[Scope], T]) -> list[tuple[T, Array]]:
-        """Bind a loop's body once for all its passes, or once for each shape that it takes.
-
-        Each result comes with the outer pass that each of its own passes belongs to.
-        """
-        scope, parents = outer, np.arange(outer.passes)
-        for loop in loops:
-            if loop.name in self.names or loop.name in scope.indices:
-                raise ModelError(f"{loop.name} is already in use", loop.span, "choose another name for the index")
-            ends = (self.bind(end, scope) for end in (loop.range.first, loop.range.last))
-            first, last = (np.broadcast_to(whole_scalars(end, "a range's end"), scope.passes) for end in ends)
-            counts = np.maximum(last - first + 1, 0)
-            require_memory(
-                BYTES_PER_PASS * counts.sum(dtype=float), f"the range {loop.range.span.text}", loop.range.span
-            )
-            if not counts.any():
-                return []
-            repeated = np.repeat(np.arange(scope.passes), counts)
-            scope = Scope(len(repeated), {**scope.only(repeated).indices, loop.name: runs(first, counts)})
-            parents = parents[repeated]
-        results, waiting = [], [np.arange(scope.passes)]
-        while waiting:
-            passes = waiting.pop()
-            try:
-                results.append((body(scope.only(passes)), parents[passes]))
-            except Ragged as ragged:
-                order = np.argsort(ragged.keys, kind="stable")
-                waiting += np.split(passes[order], np.flatnonzero(np.diff(ragged.keys[order])) + 1)[::-1]
-        return results
-
     def _generator(self, syntax: tree.Call, scope: Scope) -> Node:
         name, span = syntax.function, syntax.span
-        if name not in ("sum", "max", "min"):
-            raise ModelError(f"{name} cannot take a `for`", span, "sum, max and min can")
-        pieces = self.each(syntax.loops, scope, lambda inner: self.bind(syntax.arguments[0], inner))
+        if name not in LOOPING:
+            raise ModelError(f"{name} cannot take a `for`", span, f"{', '.join(LOOPING)} can")
+        pieces = each(self, syntax.loops, scope, lambda inner: self.bind(syntax.arguments[0], inner))
         if name != "sum" and len({at for _, parents in pieces for at in parents.tolist()}) < scope.passes:
             raise ModelError(f"{name} over an empty range has no value", span)
         if not pieces:
@@ -197,10 +157,13 @@ class Binder:
             (parents[:, None] * height * width + np.arange(height * width)).ravel(),
             (scope.passes, height, width),
         )
-        if name == "sum":
-            return Total(span=span, shape=shape, operands=(joined,), target=target)
-        signed = (lambda node: node) if name == "max" else (lambda node: algebra.negate(node, span))
-        atom = atoms.Maximum(target, scope.passes * height * width)
+        if name in ("sum", "mean"):
+            total = Total(span=span, shape=shape, operands=(joined,), target=target)
+            if name == "sum":
+                return total
+            return algebra.times(constant(1 / np.bincount(parents).reshape(-1, 1, 1), span), total, span)
+        signed = (lambda node: algebra.negate(node, span)) if name == "min" else (lambda node: node)
+        atom = (atoms.LogSumExp if name == "log_sum_exp" else atoms.Maximum)(target, scope.passes * height * width)
         return signed(Apply(span=span, shape=shape, operands=(signed(joined),), atom=atom))
 
 
@@ -211,19 +174,9 @@ def _check_positions(positions: Array, length: int, node: Node, span: Span) -> N
         raise ModelError(f"index {bad} is outside 1..{length}: {node.span.text} is {describe(node.shape)}", span, hint)
 
 
-def _power(base: Node, exponent: Node, span: Span) -> Node:
-    if not base.is_scalar or not exponent.is_scalar:
-        hint = "write e .* e for entrywise squares, or sum_squares(e) for their sum"
-        raise ModelError(
-            f"^ takes scalars, not {describe(max(base.shape, exponent.shape, key=lambda s: s[1] * s[2]))}", span, hint
-        )
-    power = data_of(exponent, "an exponent")
-    if base.constant:
-        value = data_of(base, "a base")
-        if not (np.isfinite(result := value**power) | np.isnan(value)).all():
-            raise ModelError(f"{span.text} is not a finite real number", span)
-        return constant(result, span)
-    if not np.isin(power, (0, 1, 2)).all():
-        raise ModelError("an unknown can be raised only to 0, 1 or 2", span, "expressions may be at most quadratic")
-    degree = uniform(power)
-    return algebra.square(base, span) if degree == 2 else base if degree else constant(1.0, span)
+def _power(syntax: tree.Power, base: Node, exponent: Node) -> Node:
+    if not (syntax.entrywise or (base.is_scalar and exponent.is_scalar)):
+        hint = "write e.^2 for entrywise squares, or sum_squares(e) for their sum"
+        shape = exponent.shape if base.is_scalar else base.shape
+        raise ModelError(f"^ takes scalars, not {describe(shape)}", syntax.span, hint)
+    return powers.power(base, exponent, syntax.span)

@@ -5,98 +5,18 @@ from functools import partial
 
 import numpy as np
 
-from spdsl.base.arrays import Array, peak
-from spdsl.base.errors import ModelError, Span, suggestion
+from spdsl.base.arrays import ROUNDING, Array
+from spdsl.base.errors import ModelError, Span
 from spdsl.base.limits import require_memory
 from spdsl.data import preprocess
-from spdsl.model import algebra, atoms
+from spdsl.model import algebra, atoms, logarithms, powers, shaping
 from spdsl.model.algebra import constant, entrywise, negate, reduce, total
-from spdsl.model.evaluation import Evaluation
-from spdsl.model.nodes import Apply, Node, Variable, describe, walk
+from spdsl.model.arguments import data_of, probe, require_square, require_symmetric, sizes_of, uniform, whole_numbers
+from spdsl.model.hints import function_hint
+from spdsl.model.nodes import Apply, Node, describe
 from spdsl.model.values import value_of
 
 LARGEST_DENSE_IDENTITY = 200
-ELSEWHERE = {
-    "norm": "write ||x||_2, ||x||_1, ||x||_inf or ||X||_F",
-    "norm1": "write ||x||_1",
-    "norm2": "write ||x||_2",
-    "norm_inf": "write ||x||_inf",
-    "nnz": "write card(x)",
-    "count_nonzero": "write card(x)",
-    "quad_form": "write x' * P * x",
-    "square": "write x^2, or x .* x for a vector",
-    "dot": "write a' * b",
-    "multiply": "write a .* b",
-    "transpose": "write A'",
-    "zeros": "write 0, or 0 * ones(n)",
-    "mean": "write sum(x) / n",
-    "maximum": "write max(a, b)",
-    "minimum": "write min(a, b)",
-    "tr": "write trace(X)",
-}
-
-
-class Ragged(Exception):
-    """A shape varies within a loop. The loop is split into parts that each have one value of `keys`."""
-
-    def __init__(self, keys: Array) -> None:
-        self.keys = keys
-
-
-def uniform(values: Array) -> int:
-    """A size that must be the same throughout the batch."""
-    if (values != values.flat[0]).any():
-        raise Ragged(values.ravel())
-    return int(values.flat[0])
-
-
-def data_of(node: Node, role: str) -> Array:
-    if not node.constant:
-        raise ModelError(f"{role} must be data, but {node.span.text} depends on an unknown", node.span)
-    return value_of(node)
-
-
-def whole_numbers(node: Node, role: str, least: int | None = None) -> Array:
-    values = data_of(node, role)
-    if not (np.abs(values) < 2.0**62).all():
-        raise ModelError(f"{role} is missing or too large", node.span)
-    if (fractional := np.abs(values - values.round()) > 1e-9).any():
-        raise ModelError(f"{role} must be a whole number, not {values[fractional][0]:g}", node.span)
-    if least is not None and values.min() < least:
-        raise ModelError(f"{role} must be at least {least}, not {values.min():g}", node.span)
-    return values.round().astype(np.int64)
-
-
-def whole_scalars(node: Node, role: str, least: int | None = None) -> Array:
-    """One whole number for each pass of the loop."""
-    if not node.is_scalar:
-        raise ModelError(f"{role} must be a scalar, not {describe(node.shape)}", node.span)
-    return whole_numbers(node, role, least).ravel()
-
-
-def probe(node: Node) -> Evaluation:
-    """The expression at a fixed, generic point: enough to see its symmetry and its missing entries."""
-    random, point = np.random.default_rng(0), {}
-    for variable in walk([node]):
-        if isinstance(variable, Variable):
-            values = random.uniform(1, 2, variable.shape)
-            point[variable.name] = values + values.swapaxes(1, 2) if variable.symmetric else values
-    return Evaluation([node], point)
-
-
-def require_square(node: Node, role: str) -> None:
-    if node.shape[1] != node.shape[2]:
-        raise ModelError(f"{role} needs a square matrix, but {node.span.text} is {describe(node.shape)}", node.span)
-
-
-def require_symmetric(node: Node, role: str) -> None:
-    require_square(node, role)
-    if not (isinstance(node, Variable) and node.symmetric):
-        at = probe(node)
-        value, size = (np.nan_to_num(part, posinf=0, neginf=0) for part in (at.value(node), at.size(node)))
-        if peak(value - value.swapaxes(1, 2)) > 1e-10 * peak(size):
-            hint = "declare the matrix `symmetric`, or write (E + E') / 2"
-            raise ModelError(f"{role} needs a symmetric matrix, and {node.span.text} is not", node.span, hint)
 
 
 def norm(kind: str, node: Node, span: Span) -> Node:
@@ -155,7 +75,41 @@ def _lambda_max(span: Span, node: Node) -> Node:
 
 def _trace(span: Span, node: Node) -> Node:
     require_square(node, "trace")
+    scales, core = algebra.split_scale(node)
+    if isinstance(core, Apply) and isinstance(core.atom, atoms.Inverse):
+        matrix = core.operands[0].mentioned(core.span)
+        require_symmetric(matrix, "the trace of an inverse")
+        return algebra.rescale(scales, reduce(atoms.InverseTrace, matrix, span), span)
     return algebra.trace(node, span)
+
+
+def _det(span: Span, node: Node) -> Node:
+    require_square(node, "det")
+    return reduce(atoms.Determinant, node, span)
+
+
+def _inv(span: Span, node: Node) -> Node:
+    require_square(node, "inv")
+    if not node.constant:
+        inverse = atoms.Inverse(algebra.by_batch(node), node.shape[0], node.shape[1:])
+        return Apply(span=span, shape=node.shape, operands=(node,), atom=inverse)
+    require_memory(48.0 * node.size, span.text, span)
+    matrices = value_of(node)
+    try:
+        inverses = np.linalg.inv(matrices)
+    except np.linalg.LinAlgError:
+        inverses = np.full(node.shape, np.inf)
+    # Its condition, as far as scaling rows and columns cannot mend it: the trace of |inv(A)| |A|.
+    condition = np.abs(inverses * matrices.swapaxes(1, 2)).sum(axis=(1, 2))
+    if not (condition < 1 / ROUNDING).all() and np.isfinite(matrices).all():
+        raise ModelError(f"{node.span.text} is singular, to rounding, so it has no inverse", span)
+    if np.array_equal(matrices, matrices.swapaxes(1, 2)):
+        inverses = (inverses + inverses.swapaxes(1, 2)) / 2
+    return constant(inverses, span, (node.labels[1], node.labels[0]))
+
+
+def _mean(span: Span, node: Node) -> Node:
+    return algebra.times(constant(1 / (node.shape[1] * node.shape[2]), span), total(node, span), span)
 
 
 def _diag(span: Span, node: Node) -> Node:
@@ -180,18 +134,24 @@ def _known(span: Span, node: Node) -> Node:
     return algebra.gather([node], node.places()[present].reshape(node.shape[0], -1, 1), span)
 
 
-def _ones(span: Span, *sizes: Node) -> Node:
-    rows, columns = [*(uniform(whole_scalars(size, "a size", least=1)) for size in sizes), 1][:2]
+def _filled(value: float, span: Span, *sizes: Node) -> Node:
+    rows, columns = sizes_of(sizes)
     require_memory(16.0 * rows * columns, span.text, span)
-    return constant(np.ones((rows, columns)), span)
+    return constant(np.full((rows, columns), value), span)
 
 
-def _sqrt(span: Span, node: Node) -> Node:
-    if not node.constant:
-        raise ModelError("sqrt applies to data only", span, "for the root of a sum of squares, write ||e||_2")
-    if (value_of(node) < 0).any():
-        raise ModelError("sqrt of a negative number", span)
-    return constant(np.sqrt(value_of(node)), span, node.labels)
+def _sum_largest(span: Span, node: Node, count: Node) -> Node:
+    length, largest = node.shape[1] * node.shape[2], data_of(count, "a count").ravel()
+    if not count.is_scalar or not ((largest > 0) & (largest <= length)).all():
+        raise ModelError(f"the count must be a number above 0 and at most {length}", count.span)
+    if uniform(largest == length):
+        return total(node, span)
+    node = algebra.broadcast(node, (max(node.shape[0], len(largest)), *node.shape[1:]))
+    return reduce(atoms.SumLargest, node, span, largest=np.broadcast_to(largest, node.shape[0]))
+
+
+def _of_data(function: Callable[[Array], Array], span: Span, node: Node) -> Node:
+    return constant(function(data_of(node, "the argument")), span, node.labels)
 
 
 def _preprocessed(step: Callable[[Array], Array], span: Span, node: Node) -> Node:
@@ -225,9 +185,27 @@ FUNCTIONS: dict[str, tuple[Callable[..., Node], int, float]] = {
     "lambda_max": (_lambda_max, 1, 1),
     "lambda_min": (lambda span, node: negate(_lambda_max(span, negate(node, node.span)), span), 1, 1),
     "known": (_known, 1, 1),
-    "eye": (lambda span, size: _diag(span, _ones(span, size)), 1, 1),
-    "ones": (_ones, 1, 2),
-    "sqrt": (_sqrt, 1, 1),
+    "sum_largest": (_sum_largest, 2, 2),
+    "exp": (logarithms.exp, 1, 1),
+    "log": (logarithms.log, 1, 1),
+    "logistic": (lambda span, node: entrywise(atoms.Logistic, [node], span), 1, 1),
+    "entropy": (logarithms.entropy, 1, 1),
+    "log_sum_exp": (lambda span, node: reduce(atoms.LogSumExp, node, span), 1, 1),
+    "log_det": (logarithms.log_det, 1, 1),
+    "det": (_det, 1, 1),
+    "inv": (_inv, 1, 1),
+    "sqrt": (powers.sqrt, 1, 1),
+    "vec": (shaping.vec, 1, 1),
+    "reshape": (shaping.reshape, 3, 3),
+    "diff": (shaping.diff, 1, 2),
+    "cumsum": (shaping.cumsum, 1, 1),
+    "kron": (shaping.kron, 2, 2),
+    "mean": (_mean, 1, 1),
+    "eye": (lambda span, size: _diag(span, _filled(1.0, span, size)), 1, 1),
+    "ones": (partial(_filled, 1.0), 1, 2),
+    "zeros": (partial(_filled, 0.0), 1, 2),
+    "sin": (partial(_of_data, np.sin), 1, 1),
+    "cos": (partial(_of_data, np.cos), 1, 1),
     "cov": (partial(_moments, preprocess.center), 1, 1),
     "corr": (partial(_moments, preprocess.standardize), 1, 1),
     "center": (partial(_preprocessed, preprocess.center), 1, 1),
@@ -238,9 +216,13 @@ FUNCTIONS: dict[str, tuple[Callable[..., Node], int, float]] = {
 
 def lookup(name: str, arguments: int, span: Span) -> Callable[..., Node]:
     if name not in FUNCTIONS:
-        raise ModelError(f"there is no function {name}", span, ELSEWHERE.get(name) or suggestion(name, FUNCTIONS))
+        raise ModelError(f"there is no function {name}", span, function_hint(name, FUNCTIONS))
     function, least, most = FUNCTIONS[name]
     if not least <= arguments <= most:
-        allowed = f"{least} argument" if least == most else f"{least} or {most if most == 2 else 'more'} arguments"
+        allowed = (
+            f"{least} argument{'s' * (least > 1)}"
+            if least == most
+            else f"{least} or {most if most == 2 else 'more'} arguments"
+        )
         raise ModelError(f"{name} takes {allowed}, not {arguments}", span)
     return function

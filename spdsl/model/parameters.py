@@ -14,8 +14,8 @@ from spdsl.data.read import as_table, is_path, read_table, split_member
 from spdsl.data.symmetry import require_semidefinite, symmetrised
 from spdsl.data.table import Table, alignment
 from spdsl.model import algebra
+from spdsl.model.arguments import data_of, whole_scalars
 from spdsl.model.expressions import Binder
-from spdsl.model.functions import data_of, whole_scalars
 from spdsl.model.nodes import Chain, Node, Transposed, describe
 from spdsl.model.values import factor_of
 from spdsl.syntax import tree

@@ -15,6 +15,7 @@ from spdsl.model.values import factor_of, value_of
 from spdsl.passes.form import Epigraph, QuadraticRow
 from spdsl.passes.polynomial import Polynomial
 from spdsl.passes.quadratic import Quadratic
+from spdsl.passes.roots import as_norms
 from spdsl.passes.unknowns import Unknowns
 
 REMEMBERED = 20  # atoms that a new one is compared with, so that one written twice is lowered once
@@ -27,6 +28,7 @@ class Lowering:
         self.lowered: dict[Node, Polynomial] = {}
         self.epigraphs: list[Epigraph] = []
         self.quadratics: list[QuadraticRow] = []
+        self.domains: list[Affine] = []  # <= 0 where the atoms are defined; as rows, points are polished onto them
 
     def __call__(self, root: Node) -> Polynomial:
         for node in walk([root], skip=self.lowered):
@@ -52,7 +54,7 @@ class Lowering:
                 hint += ". For a rule on which entries are used, put it on binaries z with card(x[i]) <= z[i]"
             raise ModelError(f"{text} can only be pushed down", place, hint)
         hint = "minimise a convex function or bound it from above; maximise a concave one or bound it from below"
-        if isinstance(owner.atom, atoms.Norm2):
+        if isinstance(owner.atom, atoms.Norm2) and owner.is_scalar:
             hint = f"square it: {text}^2 is a quadratic, which may stand anywhere"
         raise ModelError(
             f"{text} makes this {'equation ' * both_ways}non-convex".replace("this non", "the model non"), place, hint
@@ -148,31 +150,76 @@ class Lowering:
         return shaped
 
     def _apply(self, node: Apply, argument: Polynomial) -> Polynomial:
-        atom, unknowns = node.atom, self.unknowns
-        affine = not argument.products and not unknowns.curved(argument.linear.variables).any()
-        if isinstance(atom, atoms.SumSquares) and (affine or argument.products):
-            rows = self._factor(argument)
+        atom = node.atom
+        if isinstance(atom, atoms.Determinant | atoms.Inverse):
+            whole = "log(det(X))" if isinstance(atom, atoms.Determinant) else "trace(inv(X))"
+            raise ModelError(f"{node.span.text} depends on an unknown, so it can stand only as in {whole}")
+        if isinstance(atom, atoms.SquareRoot):
+            return Polynomial(self._square_root(node, argument.merged()))
+        if isinstance(atom, atoms.SumSquares) and self._is_affine(argument):
+            rows = argument.linear
             return Polynomial.product(rows, rows).mapped(lambda part: part.scatter(atom.groups, atom.count))
-        if not affine and atom.accepts == "affine":
+        rows = self._argument(node, atom, argument)
+        if isinstance(atom, atoms.Nonzero):
+            return Polynomial(self.unknowns.indicators(node, rows))
+        if isinstance(atom, atoms.LogSumExp) and (pairs := _against_constants(atom, rows)):
+            logistic = atoms.Logistic(np.arange(atom.count), atom.count)
+            return Polynomial(self._above(node, logistic, pairs[0] - pairs[1]) + pairs[1])
+        return Polynomial(self._above(node, atom, rows))
+
+    def _is_affine(self, argument: Polynomial) -> bool:
+        return not argument.products and not self.unknowns.curved(argument.linear.variables).any()
+
+    def _above(self, node: Apply, atom: atoms.Atom, rows: Affine) -> Affine:
+        """Unknowns that lie above the atom of these rows."""
+        unknowns = self.unknowns
+        for earlier in self.epigraphs[-REMEMBERED:]:
+            if earlier.atom.is_like(atom) and earlier.argument.same_as(rows):
+                return Affine.of(earlier.output)
+        # Only the sign is kept: it is what the curvature rules need, and a solver is better off without the rest.
+        ends = rows.interval(unknowns["lower"], unknowns["upper"])
+        most = min(atom.shape) if isinstance(atom, atoms.Rank) else np.inf
+        output = unknowns.add(atom.count, np.where(atom.interval(*ends)[0] >= 0, 0.0, -np.inf), most, owner=node)
+        self.epigraphs.append(Epigraph(atom, output, rows, node.span.text))
+        if atom.domain == "nonneg":
+            self.domains.append(-rows[np.flatnonzero(ends[0] < 0)].merged())
+        return Affine.of(output)
+
+    def _square_root(self, node: Apply, argument: Polynomial) -> Affine:
+        """A norm in each entry that is a sum of squares, and a concave root in the others."""
+        norms, parts = as_norms(argument, self.unknowns), []
+        if norms:
+            lengths = [len(rows) for rows in norms.values()]
+            norm = atoms.Norm2(np.repeat(np.arange(len(norms)), lengths), len(norms))
+            above = self._above(node, norm, Affine.stack(list(norms.values())))
+            parts.append(above.scatter(np.array(list(norms)), len(argument)))
+        if len(rest := np.setdiff1d(np.arange(len(argument)), list(norms))):
+            root = atoms.NegativeRoot(np.arange(len(rest)), len(rest), exponent=np.full(len(rest), 0.5))
+            try:
+                rows = self._argument(node, root, argument[rest])
+            except ModelError as error:
+                error.hint = "sqrt takes a sum of squares, x' * S * x with S semidefinite, or a concave argument"
+                raise
+            parts.append(-self._above(node, root, rows).scatter(rest, len(argument)))
+        return Affine.total(parts)
+
+    def _argument(self, node: Apply, atom: atoms.Atom, argument: Polynomial) -> Affine:
+        """Affine rows at which the atom is no less than at the argument, and can come down to that."""
+        if self._is_affine(argument):
+            rows = argument.linear
+        elif atom.accepts == "affine":
             raise ModelError(
                 f"the argument of {node.span.text} must be affine",
                 hint="give it a variable, and tie the two by a constraint",
             )
-        rows = argument.linear if affine else self._convex_argument(node, argument)
+        elif atom.accepts == "falling":
+            rows = -self._convex_argument(node, atom, argument * -1.0)
+        else:
+            rows = self._convex_argument(node, atom, argument)
         require_finite(rows.is_finite(), node.span)
-        if isinstance(atom, atoms.Nonzero):
-            return Polynomial(unknowns.indicators(node, rows))
-        for earlier in self.epigraphs[-REMEMBERED:]:
-            if earlier.atom.is_like(atom) and earlier.argument.same_as(rows):
-                return Polynomial(Affine.of(earlier.output))
-        # Only the sign is kept: it is what the curvature rules need, and a solver is better off without the rest.
-        least = atom.interval(*rows.interval(unknowns["lower"], unknowns["upper"]))[0]
-        most = min(atom.shape) if isinstance(atom, atoms.Rank) else np.inf
-        output = unknowns.add(atom.count, np.where(least >= 0, 0.0, -np.inf), most, owner=node)
-        self.epigraphs.append(Epigraph(atom, output, rows, node.span.text))
-        return Polynomial(Affine.of(output))
+        return rows
 
-    def _convex_argument(self, node: Apply, argument: Polynomial) -> Affine:
+    def _convex_argument(self, node: Apply, atom: atoms.Atom, argument: Polynomial) -> Affine:
         """Rows that lie above a curved argument, where the atom rises with it."""
         unknowns, argument = self.unknowns, argument.merged()
         rows, quadratic = argument.linear, np.flatnonzero(argument.quadratic_rows())
@@ -188,10 +235,10 @@ class Lowering:
             above = Affine.of(unknowns.add(1, -np.inf if rest.count or rest.const[0] < 0 else 0.0, owner=node))
             self.quadratics.append(QuadraticRow(function.plus(-above), False, node.span.text))
             rows = rows + above.scatter(np.array([row]), len(rows))
-        if node.atom.accepts == "by sign":
+        if atom.accepts in ("by sign", "nonneg"):
             least, most = rows.interval(unknowns["lower"], unknowns["upper"])
             bent = ~rows.within(unknowns["owner"] < 0)
-            if (bent & (least < 0) & (most > 0)).any():
+            if (bent & (least < 0) & ((most > 0) | (atom.accepts == "nonneg"))).any():
                 hint = "the argument must be affine, or convex and nonnegative"
                 raise ModelError(f"{node.span.text} is neither convex nor concave", hint=hint)
             rows = rows * np.where(bent & (least < 0), -1.0, 1.0)
@@ -202,7 +249,16 @@ class Lowering:
 def require_finite(finite: bool, span: Span) -> None:
     if not finite:
         hint = "known(E) is the entries of E that depend on no missing value"
-        raise ModelError("this depends on a missing value, or its numbers overflow", span, hint)
+        raise ModelError("this depends on a missing or infinite value, or its numbers overflow", span, hint)
+
+
+def _against_constants(atom: atoms.Atom, rows: Affine) -> tuple[Affine, Array] | None:
+    """If each group is a pair that holds a constant: the other entries, and those constants."""
+    if not (np.bincount(atom.groups, minlength=atom.count) == 2).all():
+        return None
+    constant = rows.merged().row_counts() == 0
+    others, constants = np.lexsort((constant, atom.groups)).reshape(-1, 2).T
+    return (rows[others], rows.const[constants]) if constant[constants].all() else None
 
 
 def _transposed(shaped: Shaped) -> Shaped:

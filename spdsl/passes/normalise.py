@@ -9,10 +9,11 @@ from spdsl.base.errors import LimitError, ModelError
 from spdsl.conic.affine import Affine
 from spdsl.conic.cones import packed_positions
 from spdsl.model import algebra, atoms
+from spdsl.model.arguments import probe
 from spdsl.model.bind import BoundModel, Constraint
-from spdsl.model.functions import probe
 from spdsl.model.nodes import Chain, Node, Variable
 from spdsl.passes import rewrite, tidy
+from spdsl.passes.domains import require_signs
 from spdsl.passes.form import NormalForm, QuadraticRow, Report, SemidefiniteRows
 from spdsl.passes.lower import Lowering, require_finite
 from spdsl.passes.polynomial import Polynomial
@@ -69,6 +70,8 @@ class _Collector:
                     error.span = error.span or constraint.span
                     raise
         objective, report = self._objective()
+        require_signs(self.lower, self.rows["=="], self.rows["<="])
+        self.rows["<="] += self.lower.domains
         unknowns, epigraphs = self.unknowns, self.lower.epigraphs
         links = unknowns.links()
         if epigraphs:
@@ -117,7 +120,7 @@ class _Collector:
         scale, core, shift = algebra.peel(node.original)
         if self.unknowns["two_valued"].any() and sign * scale.item() > 0 and rewrite.norm_of_affine(core):
             require_finite(bool(np.isfinite([scale, shift]).all()), span)
-            node, sign, report = algebra.square(core, span), 1.0, Report(scale.item(), shift.item(), root=True)
+            node, sign, report = rewrite.squared(core, span), 1.0, Report(scale.item(), shift.item(), root=True)
             self.history.append("the objective, a 2-norm, was squared")
         try:
             function = Quadratic.of(self.lower(node) * sign)

@@ -4,23 +4,47 @@ from dataclasses import replace
 
 import numpy as np
 
+from spdsl.base.errors import ModelError, Span
+from spdsl.conic.affine import Affine
 from spdsl.model import algebra, atoms
+from spdsl.model.algebra import applies
 from spdsl.model.bind import BoundModel, Constraint
 from spdsl.model.nodes import Apply, Chain, Gather, Node, Sum, Total, Transposed, Variable, walk
-
-
-def _applies(node: Node, atom: type[atoms.Atom]) -> bool:
-    return isinstance(node, Apply) and isinstance(node.atom, atom)
+from spdsl.passes.lower import Lowering
+from spdsl.passes.polynomial import Polynomial
+from spdsl.passes.roots import as_norms
+from spdsl.passes.unknowns import Unknowns
 
 
 def norm_of_affine(node: Node) -> bool:
-    if not _applies(node, atoms.Norm2):
+    if applies(node, atoms.SquareRoot) and not node.constant:
+        return _is_sum_of_squares(node.operands[0])
+    if not applies(node, atoms.Norm2):
         return False
     below = [part for part in walk(node.operands) if not part.constant]
     products = (
         part for part in below if not isinstance(part, Sum | Gather) and sum(not f.constant for f in part.operands) > 1
     )
     return not any(isinstance(part, Apply) for part in below) and next(products, None) is None
+
+
+def _is_sum_of_squares(node: Node) -> bool:
+    """Only the coefficients can tell, so it is lowered on unknowns of its own."""
+    below = [part for part in walk([node]) if not part.constant]
+    if any(isinstance(part, Apply) and not isinstance(part.atom, atoms.SumSquares) for part in below):
+        return False
+    trial = Lowering(Unknowns())
+    for part in below:
+        if isinstance(part, Variable):
+            trial.lowered[part] = Polynomial(Affine.of(trial.unknowns.add(part.size)))
+    try:
+        return len(as_norms(trial(node).merged(), trial.unknowns)) == node.size
+    except ModelError:  # the model's own lowering will report it
+        return False
+
+
+def squared(norm: Node, span: Span) -> Node:
+    return norm.operands[0] if applies(norm, atoms.SquareRoot) else algebra.square(norm, span)
 
 
 def square_norm(constraint: Constraint) -> Constraint | None:
@@ -31,10 +55,8 @@ def square_norm(constraint: Constraint) -> Constraint | None:
     if not norm_of_affine(core) or not scale.all():
         return None
     span, radius = constraint.span, -offset / scale
-    squared = algebra.add(
-        [algebra.square(core, span), algebra.constant(radius * np.abs(radius), span)], (1.0, -1.0), span
-    )
-    return replace(constraint, value=algebra.times(algebra.constant(np.sign(scale), span), squared, span))
+    excess = algebra.add([squared(core, span), algebra.constant(radius * np.abs(radius), span)], (1.0, -1.0), span)
+    return replace(constraint, value=algebra.times(algebra.constant(np.sign(scale), span), excess, span))
 
 
 def outer_products(model: BoundModel) -> dict[Variable, tuple[Constraint, Chain]]:
@@ -59,10 +81,10 @@ def on_the_vector(constraint: Constraint, vectors: dict[Node, Node]) -> Constrai
     limit, span = -offset.item() / scale.item(), constraint.span
     if constraint.relation == ">>" and core in vectors and limit == 0:
         return None
-    if constraint.relation == "<=" and _applies(core, atoms.Rank) and core.operands[0] in vectors and limit >= 1:
+    if constraint.relation == "<=" and applies(core, atoms.Rank) and core.operands[0] in vectors and limit >= 1:
         return None
     flags = core.operands[0] if isinstance(core, Total) and core.size == 1 else core
-    if constraint.relation == "<=" and limit >= 0 and core.size == 1 and _applies(flags, atoms.Nonzero):
+    if constraint.relation == "<=" and limit >= 0 and core.size == 1 and applies(flags, atoms.Nonzero):
         matrix = flags.operands[0]
         if matrix in vectors and flags.size == matrix.size:
             count = algebra.total(algebra.entrywise(atoms.Nonzero, [vectors[matrix]], flags.span), span)

@@ -50,7 +50,7 @@ def relax(name: str, context: Context, within: str = "sdp") -> Relaxation | Decl
     found.name, found.cone = name, RECIPES[name].cone
     if within != "sdp":
         whole = found.build
-        if name == "convex" and CONE_ORDER.index(whole().cones.kind) > CONE_ORDER.index(within):
+        if name == "convex" and not whole().cones.within(within):
             found.notes = [*found.notes, f"the model's cones were loosened to fit {within}, so this is no longer exact"]
         found.build = lambda: within_cone(whole(), within)
     return found

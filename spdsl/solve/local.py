@@ -122,4 +122,7 @@ def _margins(program: ConeProgram, matrix: Array, y: Array) -> tuple[Array, Arra
         for vector in np.linalg.eigh(unpack(values[block], side))[1].T:
             normals.append(np.zeros(len(values)))
             normals[-1][block] = pack(np.outer(vector, vector))
+    for head, normal in zip(cones.triples, cones.triple_normals(values), strict=True):
+        normals.append(np.zeros(len(values)))
+        normals[-1][head : head + 3] = normal
     return np.array(normals) @ values, np.array(normals) @ matrix

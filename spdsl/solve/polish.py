@@ -1,11 +1,13 @@
 """From a solver's nearly feasible point to one with exact zeros and active constraints that hold to rounding."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from spdsl.base.arrays import Array, peak
+from spdsl.base.arrays import ROUNDING, Array, peak
 from spdsl.conic.affine import Affine
+from spdsl.model.atoms import EvenPower
 from spdsl.passes.convex import Box
 from spdsl.passes.form import NormalForm
 from spdsl.solve.tracker import Incumbent, Tracker
@@ -13,6 +15,7 @@ from spdsl.solve.tracker import Incumbent, Tracker
 MOST_DENSE = 4e6  # entries of a Jacobian that is solved directly
 MOST_NEWTON = 400  # unknowns for which the objective is minimised too
 ACTIVE = 1e-6
+NEARLY_EXACT = 0.1  # of its terms; the eighth power of a residual this large is under a solver's tolerance
 CLEAN = 1e-9  # a violation that is not worth more work
 
 
@@ -46,6 +49,8 @@ def _merit(found: Incumbent, slack: float) -> float:
 def _versions(form: NormalForm, point: Array, box: Box, units: Array) -> Iterator[Array]:
     sizes = np.minimum(units, np.maximum(peak(point / units), 1e-3) * units)
     small = form.size <= MOST_NEWTON or (box[0] < box[1]).sum() <= MOST_NEWTON
+    if (fitted := _exact_fit(form, point, box, units)) is not None:
+        yield fitted
     for tolerance in (1e-6, 1e-9, 1e-4):
         lower, upper = box[0].copy(), box[1].copy()
         snapped = point.copy()
@@ -59,6 +64,16 @@ def _versions(form: NormalForm, point: Array, box: Box, units: Array) -> Iterato
         yield _semidefinite(form, project(form, snapped, (lower, upper), units), box)
     yield project(form, point, box, units)
     yield point
+
+
+def _exact_fit(form: NormalForm, point: Array, box: Box, units: Array) -> Array | None:
+    """The point with no residual under the objective's powers, if any: a solver stops short of so flat a minimum."""
+    powers = [each for each in form.epigraphs if isinstance(each.atom, EvenPower) and form.cost[each.output].any()]
+    residuals = Affine.stack([each.argument for each in powers])
+    if not powers or (np.abs(residuals.at(point)) > NEARLY_EXACT * peak(residuals.term_sizes(point))).any():
+        return None
+    fitted = project(replace(form, equalities=Affine.stack([form.equalities, residuals])), point, box, units)
+    return fitted if peak(residuals.at(fitted)) <= ROUNDING * peak(residuals.term_sizes(fitted)) else None
 
 
 def _semidefinite(form: NormalForm, point: Array, box: Box) -> Array:

@@ -8,7 +8,10 @@ from spdsl.base.errors import LimitError, ModelError, Source, Span
 from spdsl.base.limits import MAX_NESTING
 
 CLOSERS = {"(": ")", "[": "]", "{": "}", "||": "||_2"}
-CONTINUERS = {"+", "-", "*", "/", ".*", "^", ",", "=", ".."}
+CONTINUERS = {"+", "-", "*", "/", ".*", "^", ".^", ",", "=", ".."}
+# No name can follow a value, so there these are words of the language. Elsewhere a model may use them as its own names.
+JOINING_WORDS = {"if": "_IF", "and": "_AND", "or": "_OR"}
+CONTINUING_TYPES = {"COMPARE", "RELATION", *JOINING_WORDS.values()}
 STATEMENT_STARTS = {"param", "var", "let", "minimize", "maximize", "subject"}
 
 
@@ -29,8 +32,10 @@ def statements(tokens: Iterable[Token], source: Source) -> Iterator[Token]:
     for token in tokens:
         text = token.value
         if token.type == "_NL":
-            if opened or (previous and (previous.value in CONTINUERS or previous.type in ("COMPARE", "RELATION"))):
+            if opened or (previous and (previous.value in CONTINUERS or previous.type in CONTINUING_TYPES)):
                 continue
+        elif text in JOINING_WORDS and ends_value(previous):
+            token = token.update(type=JOINING_WORDS[text])
         elif text == "||" and ends_value(previous) and opened and opened[-1][0] == "||":
             raise ModelError(
                 "a norm needs a subscript", span_of(token, source), "write ||x||_2, _1, _0, _inf, _F or _*"

@@ -13,12 +13,11 @@ KEYWORDS = (
 # Each pattern is tried around the place where parsing stopped; its group must touch that place.
 HABITS = (
     (r"(@)", "@ is not an operator", "* is the matrix product: write x' * y for an inner product"),
-    (r"(\*\*)", "** is not an operator", "write x^2, or sum_squares(x) for a vector"),
+    (r"(\*\*)", "** is not an operator", "write x^2, or x.^2 for a vector"),
     (r"(\.T\b)", ".T is not an operator", "write x' for the transpose"),
-    (r"(\.\^)", ".^ is not an operator", "write x .* x"),
     (r"(\./)", "./ is not an operator", "/ divides entrywise by data"),
     (r"\b(?:cp|np|cvx|cvxpy|numpy)(\.)", "functions have no module prefix", "write sum(x), not cp.sum(x)"),
-    (r"\b[0-9]+(\.)(?![.0-9*])", "a number cannot end in a point", "write 1 or 1.0"),
+    (r"\b[0-9]+(\.)(?![.0-9*^])", "a number cannot end in a point", "write 1 or 1.0"),
     (r"(=<|=>)", "this comparison is written the other way round", "write <= or >="),
     (r"(!=|~=)", "!= cannot be used in an expression", "count nonzero entries with card(x)"),
     (r"(?<!\|)(\|)(?!\|)", "single bars are not an operator", "write abs(x), or ||x||_2 for a norm"),
@@ -44,6 +43,11 @@ def syntax_error(source: Source, start: int, end: int, expected: set[str]) -> Mo
     found = text[start:end]
     if error := _logic_in_words(source, line, line_start, start):
         return error
+    if found == "if":
+        return ModelError("`if` belongs to a loop, once", span, "write for i in 1..n if i != j and c[i] > 0")
+    if found in ("and", "or"):
+        hint = "write each constraint on its own line" if found == "and" else None
+        return ModelError(f"`{found}` can join only the conditions of a loop", span, hint)
     for pattern, message, hint in HABITS if found not in KEYWORDS else ():
         for match in re.finditer(pattern, line):
             if match.start(1) <= start - line_start <= match.end(1):
@@ -54,6 +58,8 @@ def syntax_error(source: Source, start: int, end: int, expected: set[str]) -> Mo
         return ModelError(f"{first_word[1]} does not start a statement", place, f"did you mean {close}?")
     if found == "=" and "COMPARE" in expected:
         return ModelError("= names a value; it does not compare", span, "write == in a constraint, or let NAME = ...")
+    if "COMPARE" in expected and found.strip() in ("", ")", ",") and re.search(r"\bfor\b.*\bif\b", line):
+        return ModelError("a condition is a comparison", span, "write c[i] != 0, or c[i] == 1")
     if found in KEYWORDS and "NAME" in expected:
         return ModelError(f"{found} is a reserved word", span, "choose another name")
     if found.strip() == "":
@@ -73,17 +79,21 @@ def _logic_in_words(source: Source, line: str, line_start: int, start: int) -> M
     for match in CONDITIONAL.finditer(line):
         unknown = re.search(rf"^\s*var\b[^#\n]*?(?<![\w\[]){match[2]}\b(?![^\[\n]*\])", source.text, re.MULTILINE)
         if unknown and match.start(1) <= start - line_start <= match.end(2):
-            name, place = match[2], Span(source, line_start + match.start(1), line_start + match.end(1))
-            hint = (
-                f"to limit the nonzero entries write card({name}) <= k; "
-                f"to switch them on and off, use binaries z with card({name}[i]) <= z[i]"
-            )
-            return ModelError(f"`{match[1]}` cannot depend on the unknown {name}", place, hint)
+            place = Span(source, line_start + match.start(1), line_start + match.end(1))
+            return condition_on_unknown(match[1], match[2], place)
     for match in COUNTED_COMPARISON.finditer(line):
         if match.start(2) <= start - line_start < match.end(2):
             place = Span(source, line_start + match.start(2), line_start + match.end(2))
             return ModelError("comparisons cannot be added up", place, _count_of(*map(str.strip, match.groups())))
     return None
+
+
+def condition_on_unknown(word: str, name: str, place: Span) -> ModelError:
+    hint = (
+        f"to limit the nonzero entries write card({name}) <= k; "
+        f"to switch them on and off, use binaries z with card({name}[i]) <= z[i]"
+    )
+    return ModelError(f"`{word}` cannot depend on the unknown {name}", place, hint)
 
 
 def _count_of(left: str, relation: str, right: str) -> str:

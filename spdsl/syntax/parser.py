@@ -137,8 +137,14 @@ class _Builder(Transformer[Token, Any]):
     def loops(self, *loops: tree.Loop) -> tuple[tree.Loop, ...]:
         return loops
 
-    def loop(self, name: Token, values: tree.Range) -> tree.Loop:
-        return tree.Loop(_span(name), str(name), values)
+    def loop(self, name: Token, values: tree.Syntax, condition: tree.Condition | None) -> tree.Loop:
+        return tree.Loop(_span(name), str(name), values, condition)
+
+    def condition(self, *parts: tree.Condition) -> tree.Junction:
+        return tree.Junction(_span(parts[0], parts[-1]), parts, needs_all=False)
+
+    def both(self, *parts: tree.Condition) -> tree.Junction:
+        return tree.Junction(_span(parts[0], parts[-1]), parts, needs_all=True)
 
     def range(self, first: tree.Syntax, last: tree.Syntax) -> tree.Range:
         return tree.Range(_span(first, last), first, last)
@@ -156,8 +162,8 @@ class _Builder(Transformer[Token, Any]):
             return tree.Number(_span(sign, operand), factor * operand.value)
         return tree.Sum(_span(sign, operand), (operand,), (factor,))
 
-    def raised(self, base: tree.Syntax, exponent: tree.Syntax) -> tree.Power:
-        return tree.Power(_span(base, exponent), base, exponent)
+    def raised(self, base: tree.Syntax, operator: Token, exponent: tree.Syntax) -> tree.Power:
+        return tree.Power(_span(base, exponent), base, exponent, entrywise=operator == ".^")
 
     def transposed(self, operand: tree.Syntax, mark: Token) -> tree.Transpose:
         return tree.Transpose(_span(operand, mark), operand)

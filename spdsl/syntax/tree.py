@@ -45,6 +45,7 @@ class Product(Syntax):
 class Power(Syntax):
     base: Syntax
     exponent: Syntax
+    entrywise: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,8 @@ class Index(Syntax):
 @dataclass(frozen=True, slots=True)
 class Loop(Syntax):
     name: str
-    range: Range
+    values: Syntax  # a range, or a vector
+    condition: "Condition | None"
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +151,17 @@ class SubjectTo(Syntax):
 class Comparison(Syntax):
     sides: tuple[Syntax, ...]
     relations: tuple[Name, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Junction(Syntax):
+    """Conditions joined by `and`, or else by `or`."""
+
+    parts: tuple["Condition", ...]
+    needs_all: bool
+
+
+Condition = Comparison | Junction
 
 
 @dataclass(frozen=True, slots=True)

@@ -141,3 +141,57 @@ def test_a_picos_problem_has_the_models_names_and_can_be_extended():
     assert matrix.value[2, 0] == approx(0.25) and np.array(problem.variables["B"].value) == approx(
         np.arange(1, 7).reshape(2, 3), abs=1e-3
     )
+
+
+SMOOTH = (
+    "var x[2]\nvar X[2, 2] symmetric\nmaximize x[1]^0.3 + log(x[2]) + log_det(X)\nsubject to x <= 2\n trace(X) <= 6"
+)
+
+
+def read_cbf(path):
+    """Straight to Clarabel, by the format's own definitions: PICOS's reader has neither EXP nor POW."""
+    import clarabel
+    from scipy.sparse import csc_array
+
+    blocks = [block.splitlines() for block in path.read_text().partition("\n")[2].strip().split("\n\n")]
+    sections = {lines[0]: [line.split() for line in lines[1:]] for lines in blocks}
+    size, height = int(sections["VAR"][0][0]), int(sections["CON"][0][0])
+    cost, matrix, const, cones, order = np.zeros(size), np.zeros((height, size)), np.zeros(height), [], []
+    for array, name in ((cost, "OBJACOORD"), (matrix, "ACOORD"), (const, "BCOORD")):
+        for *place, value in sections[name][1:]:
+            array[tuple(map(int, place))] = float(value)
+    weights = np.array(sections["POWCONES"][1:], float).reshape(-1, 3)[:, 1:]
+    for kind, count in sections["CON"][1:]:
+        rows = list(range(len(order), len(order) + int(count)))
+        order += rows[::-1] if kind == "EXP" else rows
+        if kind.endswith("POW"):
+            first, second = weights[int(kind[1:-4])]
+            cones.append(clarabel.PowerConeT(first / (first + second)))
+        else:
+            cones.append(clarabel.ExponentialConeT() if kind == "EXP" else clarabel.NonnegativeConeT(len(rows)))
+    settings = clarabel.DefaultSettings()
+    settings.verbose = False
+    assert sections["VER"] == [["3"]] and sections["OBJSENSE"] == [["MAX"]]
+    solver = clarabel.DefaultSolver(
+        csc_array((size, size)), -cost, csc_array(-matrix[order]), const[order], cones, settings
+    )
+    return -solver.solve().obj_val
+
+
+def test_cbf_holds_exponential_and_power_cones(tmp_path):
+    text = "var x[3]\nmaximize x[1]^0.3 + log(x[2]) + x[3]^0.8\nsubject to x <= [2; 3; 4]"
+    spdsl.parse(text).compile().export(path := tmp_path / "p.cbf")
+    assert read_cbf(path) == approx(2**0.3 + np.log(3) + 4**0.8, rel=1e-6)
+
+
+@pytest.mark.parametrize("name", ["p.dat-s", "p.mps"])
+def test_the_other_formats_refuse_them(name, tmp_path):
+    with pytest.raises(spdsl.ModelError, match=r"(?s)exponential or power cones.*write \.cbf, which can"):
+        spdsl.parse(SMOOTH).compile().export(tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_picos_problem_holds_them():
+    problem = spdsl.parse(SMOOTH).compile().to_picos()
+    problem.solve(solver="qics")
+    assert problem.value == approx(2**0.3 + np.log(2) + np.log(9), rel=1e-6)

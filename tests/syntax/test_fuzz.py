@@ -23,7 +23,7 @@ HEAD = (
 )
 NAMES = ["A", "K", "k", "m", "n", "x", "x", "t", "X", "i"]
 NUMBERS = ["0", "1", "2", "0.5", "1e308", "1e-320", "10000000000"]
-WORDS = re.compile(r'"[^"]*"|\|\|_?\w*|[0-9]+(?:\.[0-9]+)?|\w+|[<>=]=|\.[.*]|\n|\S')
+WORDS = re.compile(r'"[^"]*"|\|\|_?\*?\w*|[0-9]+(?:\.[0-9]+)?|\w+|[<>=]=|\.[.*^]|\n|\S')
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +48,10 @@ TERMINALS = {
     "NAME": [*NAMES, "sum", "card", "abs"],
     "NUMBER": NUMBERS,
     "STRING": ['"a"'],
-    "NORM_CLOSE": ["||_2", "||_1", "||_0"],
+    "NORM_CLOSE": ["||_2", "||_1", "||_0", "||_*"],
+    "_IF": ["if"],
+    "_AND": ["and"],
+    "_OR": ["or"],
 }
 
 
@@ -76,6 +79,13 @@ def expression(choose, depth):
         "{} / {}",
         "({})^{}",
         "({})^2",
+        "({}).^{}",
+        "log(1 + exp({}))",
+        "{} .* log({})",
+        "trace(inv({}))",
+        "sqrt({}' * {})",
+        "reshape({}, {}, {})",
+        "sum({} for j in {} if {} != j)",
         "({})'",
         "-{}",
         "({})[{}]",
@@ -85,10 +95,10 @@ def expression(choose, depth):
         "[{}; {}]",
     ]
     forms += [
-        "||{}||_" + choose.choice(["0", "1", "2", "inf", "F"]),
+        "||{}||_" + choose.choice(["0", "1", "2", "inf", "F", "*"]),
         choose.choice(["sum", "max"]) + "({} for i in 1..n)",
         "card({}, {})",
-        "min({}, {})",
+        choose.choice(["min", "huber", "sum_largest", "kron", "diff"]) + "({}, {})",
     ]
     form = choose.choice(forms + [choose.choice(list(FUNCTIONS)) + "({})"] * 8)
     return form.format(*(expression(choose, depth - 1) for _ in range(form.count("{}"))))

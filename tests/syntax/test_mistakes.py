@@ -30,12 +30,52 @@ MISTAKES = [
     ("minimize sum(¦A' * x)", "A' has 2 columns but x has 3 entries"),
     ("minimize ¦x", "must be a scalar"),
     ("minimize sum(¦x^2)", "sum_squares"),
-    ("minimize ¦x[1]^3", "at most quadratic"),
+    ("minimize ¦x[1]^3", "only where its base is nonnegative"),
+    ("minimize sum(¦x.^-1)\nsubject to sum(x) >= 1", "only where its base is nonnegative"),
+    ("subject to ¦x[1]^3 <= x[1]", "only where its base is nonnegative"),
+    ("minimize x[1]^¦y[1]", "must be data"),
+    ("minimize ¦(-2)^x[1]", "positive number"),
+    ("minimize ¦min(x)^1.5", "neither convex nor concave"),
+    ("minimize ¦x[1]^0.5", "non-convex"),
+    ("minimize ¦log(x[1])", "non-convex"),
+    ("maximize log(¦abs(x[1]))", "non-convex"),
+    ("minimize exp(¦min(x))", "non-convex"),
+    ("maximize ¦entropy(min(x))", "must be affine"),
+    ("maximize ¦log(1 + exp(x[1]))", "non-convex"),
+    ("minimize ¦y[1] .* log(x[1])", "only by data"),
+    ("minimize ¦x[1] * log(x[1] + 1)", "only by data"),
+    ("var X[n, n] psd\nmaximize ¦det(X)", "log(det(X))"),
+    ("var X[n, n] psd\nminimize sum(¦inv(X))", "trace(inv(X))"),
+    ("var X[n, n]\nmaximize log_det(¦X)", "symmetric"),
+    ("minimize ¦log(-1) * x[1]", "negative"),
+    ("minimize ¦log(0) * x[1]", "infinite"),
+    ("minimize ¦log_det([1, 2; 2, 1]) * x[1]", "not positive definite"),
+    ("minimize sum(¦inv(A' * A) * x)", "singular"),
+    ("minimize sum(sin(¦x))", "must be data"),
+    ("minimize sum(huber(x, ¦0))", "positive"),
+    ("minimize sum_largest(x, ¦4)", "at most 3"),
+    ("minimize sum(¦reshape(x, 2, 2))", "does not fill"),
+    ("minimize sum(¦diff(x, 3))", "too short"),
+    ("minimize ¦logsumexp(x)", "did you mean log_sum_exp?"),
+    ("minimize ¦log10(x[1])", "log(x) / log(10)"),
+    ("minimize ¦pi * x[1]", "3.14159"),
+    ("subject to x[i] >= 0 for i in ¦n", "1..n"),
+    ("subject to x[i] >= 0 for i in ¦k + 1", "1..k + 1"),
+    ("subject to x[i] >= 0 for i in ¦A", "vec(A)"),
+    ("subject to x[i] >= 0 for i in ¦y", "must be data"),
+    ("subject to x[i] >= 0 for i in ¦[1, ?]", "known("),
+    ("subject to x[i] >= 0 for i in 1..n if ¦y[i] > 0", "cannot depend on the unknown y"),
+    ("subject to x[i] >= 0 for i in 1..m if ¦A[i] > 0", "compares scalars"),
+    ("subject to x[i] >= 0 for i in 1..m if A[i, 1]¦", "a condition is a comparison"),
+    ("subject to x[i] >= 0 for i in 1..m if i ¦= 1", "=="),
+    ("subject to x >= 0 ¦if k > 1", "belongs to a loop"),
     ("minimize ¦x[1] * x[2] * x[3]", "degree three"),
-    ("minimize ¦(x' * x)^2", "degree three"),
+    ("minimize ¦(x' * x - 1)^2", "neither convex nor concave"),
     ("minimize 1 / ¦x[1]", "must be data"),
     ("minimize x[1] / ¦0", "division by zero"),
-    ("minimize ¦sqrt(x' * x)", "||e||_2"),
+    ("minimize ¦sqrt(x' * x - 1)", "a sum of squares"),
+    ("minimize ¦sqrt((x - 1e6)' * A' * (A * (x - 1e6)) - 1)", "a sum of squares"),
+    ("minimize ¦sqrt(x[1] * x[2])", "a sum of squares"),
     ("maximize ¦card(x)", "pushed down"),
     ("maximize ¦||x||_1", "non-convex"),
     ("minimize ¦abs(x[1]^2 - 1)", "neither convex nor concave"),
@@ -98,6 +138,13 @@ def test_mistake(marked, words):
 def test_only_a_plausible_slip_is_suggested(word, meant):
     hint = suggestion(word, ["snv", "min", "cov", "sum", "card", "standardize"])
     assert hint == f"did you mean {meant}?" if meant else hint.startswith("known: ")
+
+
+@pytest.mark.parametrize("name", ["sign", "sinh", "expm", "pinv", "median", "logit", "cumprod", "std", "floor", "tanh"])
+def test_another_function_is_not_taken_for_a_slip(name):
+    with pytest.raises(spdsl.ModelError, match="no function") as caught:
+        spdsl.parse(f"var x\nminimize {name}(x)")
+    assert "did you mean" not in str(caught.value)
 
 
 def test_pasted_symbols_work():

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from spdsl.base.arrays import Array, group_sums
+from spdsl.base.arrays import EPS, TINY, Array, group_sums
 from spdsl.conic.affine import Affine
 from spdsl.conic.cones import packed_positions
 from spdsl.conic.program import Builder
-from spdsl.model.atoms.base import Atom
+from spdsl.model.atoms.base import Atom, ones
 
 
 class MatrixAtom(Atom):
@@ -96,3 +96,74 @@ def _two_by_two(
     # The builder takes the symmetric part, so twice the corner on one side is enough.
     entries = Affine.stack([first, 2.0 * corner, second])
     out.semidefinite(entries.scatter(np.concatenate([block.ravel() for block in blocks]), places.size), side, maths)
+
+
+class DefiniteAtom(MatrixAtom):
+    """A function of a positive definite matrix. One that is singular to rounding is outside the domain."""
+
+    domain = "definite"
+
+    def of_matrices(self, matrices: Array) -> Array:
+        positive = self._diagonals(matrices) > 0
+        diagonals = np.where(positive, self._diagonals(matrices), 1.0)
+        balanced = matrices / np.sqrt(diagonals)[:, :, None] / np.sqrt(diagonals)[:, None, :]
+        values, vectors = np.linalg.eigh(balanced.clip(-2.0, 2.0))  # past 1 it is not definite, and might overflow
+        definite = positive.all(axis=1) & (values[:, 0] > 4 * self.shape[0] * EPS)
+        return np.where(definite, self.of_spectra(diagonals, np.where(definite[:, None], values, 1.0), vectors), np.inf)
+
+    def of_spectra(self, diagonals: Array, values: Array, vectors: Array) -> Array:
+        """From each matrix's diagonal, and the eigenvalues and vectors of its correlation matrix."""
+        raise NotImplementedError
+
+    def _diagonals(self, entries: Array) -> Array:
+        return entries.reshape(-1, *self.shape).diagonal(0, 1, 2)
+
+
+class NegativeLogDet(DefiniteAtom):
+    """The least `-sum(log(diag(Z)))` over triangular Z with `[E, Z; Z', diag(Z)] >> 0`."""
+
+    maths = "-log_det({})"
+
+    def of_spectra(self, diagonals: Array, values: Array, vectors: Array) -> Array:
+        return -(np.log(diagonals) + np.log(values)).sum(axis=1)
+
+    def size(self, entries: Array, sizes: Array) -> Array:
+        return self.shape[0] + np.abs(self.evaluate(entries))
+
+    def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """A determinant is at most the product of the diagonal."""
+        with np.errstate(all="ignore"):
+            return -np.log(np.maximum(self._diagonals(upper), TINY)).sum(axis=1), np.full(self.count, np.inf)
+
+    def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
+        side, places = self.shape[0], np.arange(len(argument)).reshape(-1, *self.shape)
+        below = places[:, *np.tril_indices(side)].ravel()
+        triangles = Affine.of(out.variables(len(below))).scatter(below, places.size)
+        pivots, logs = triangles[self._diagonals(places)], Affine.of(out.variables(self.count * side))
+        _two_by_two(out, argument, triangles, _diagonal(pivots, side), self.shape, maths)
+        out.exponentials(logs, ones(len(logs)), pivots, maths)
+        out.nonneg(value + logs.scatter(np.repeat(np.arange(self.count), side), self.count), maths)
+
+
+class InverseTrace(DefiniteAtom):
+    """The least `trace(W)` with `[E, I; I, W] >> 0`."""
+
+    maths = "trace(inv({}))"
+
+    def of_spectra(self, diagonals: Array, values: Array, vectors: Array) -> Array:
+        return (vectors**2 / values[:, None, :] / diagonals[:, :, None]).sum(axis=(1, 2))
+
+    def size(self, entries: Array, sizes: Array) -> Array:
+        return np.minimum(self.evaluate(entries), 1.0)  # a point gains no tolerance by nearing the pole
+
+    def rounding_size(self, entries: Array, sizes: Array) -> Array:
+        return self.evaluate(entries)
+
+    def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        return np.zeros(self.count), np.full(self.count, np.inf)
+
+    def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
+        side = self.shape[0]
+        above = _symmetric(out, self.count, side)
+        _two_by_two(out, argument, _diagonal(ones(self.count * side), side), Affine.of(above), self.shape, maths)
+        out.nonneg(value - _traces(above), maths)

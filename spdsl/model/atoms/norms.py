@@ -1,12 +1,14 @@
 """Maxima and norms of vectors."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from spdsl.base.arrays import ROUNDING, Array, group_maxima, group_sums
 from spdsl.conic.affine import Affine
 from spdsl.conic.intervals import square_interval
 from spdsl.conic.program import Builder
-from spdsl.model.atoms.base import Atom
+from spdsl.model.atoms.base import Atom, ones
 
 
 class Maximum(Atom):
@@ -20,6 +22,34 @@ class Maximum(Atom):
 
     def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
         out.nonneg(value[self.groups] - argument, maths)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SumLargest(Atom):
+    """The least `k s + sum(pos(e - s))` over s, which is then the kth largest entry. The groups are of one length."""
+
+    largest: Array  # k for each group, under that length; a fraction takes that much of the next entry
+
+    accepts, maths = "rising", "sum_largest({})"
+
+    def evaluate(self, entries: Array) -> Array:
+        falling = np.sort(entries.reshape(self.count, -1), axis=1)[:, ::-1]
+        shares = np.clip(self.largest[:, None] - np.arange(falling.shape[1]), 0.0, 1.0)
+        return (np.where(shares > 0, falling, 0.0) * shares).sum(axis=1)
+
+    def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        return self.evaluate(lower), self.evaluate(upper)
+
+    def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
+        level, excess = Affine.of(out.variables(self.count)), Affine.of(out.variables(len(argument), box=(0.0, np.inf)))
+        total = level * self.largest + excess.scatter(self.groups, self.count)
+        out.nonneg(Affine.stack([excess, excess + level[self.groups] - argument, value - total]), maths)
+        # These rows follow from the others, but a box for the level and the value follows only from these.
+        length, sums = len(argument) / self.count, argument.scatter(self.groups, self.count)
+        out.nonneg(
+            Affine.stack([level * (length - self.largest) + value - sums, value * (length / self.largest) - sums]),
+            maths,
+        )
 
 
 class Magnitude(Atom):
@@ -59,4 +89,4 @@ class SumSquares(Atom):
         return group_sums(self.groups, low, self.count), group_sums(self.groups, high, self.count)
 
     def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
-        out.squares(value, Affine.constant(np.ones(self.count)), argument, self.groups, maths)
+        out.squares(value, ones(self.count), argument, self.groups, maths)
