@@ -90,7 +90,8 @@ def test_quadratic_classifier(reference, data_folder, solver):
     table = pd.read_csv(data_folder / "twoclass/wdbc.csv")
     benign = table.pop("benign") == 1
     table = (table - table.mean()) / table.std()
-    result = reference("quadratic_classifier", X=table[~benign], Y=table[benign]).solve(solver=solver)
+    sides = {"X": table[~benign].to_numpy(), "Y": table[benign].to_numpy()}
+    result = reference("quadratic_classifier", **sides).solve(solver=solver)
     assert (result.status, result.objective) == ("optimal", approx(6.11908, rel=1e-5))
 
 

@@ -1,23 +1,27 @@
 """Several sparse components, each the solution of a sparse PCA model on what the earlier ones leave."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from spdsl.analysis.patterns import pattern, shared_loadings
 from spdsl.analysis.plan import Plan
+from spdsl.analysis.principal import principal
+from spdsl.analysis.scores import adjusted_variance, reconstructed_variance, uncorrelated_weights
 from spdsl.api.model import Model, template
-from spdsl.base.arrays import Array, with_fixed_sign
+from spdsl.base.arrays import Array, group_sums, with_fixed_sign
 from spdsl.base.clock import Deadline
 from spdsl.base.errors import SolveError
 from spdsl.base.threads import one_thread
 from spdsl.engines import dspca, pca_points
-from spdsl.engines.covariance import Covariance, SparseEigen, top_eigenpairs
+from spdsl.engines.covariance import Covariance, SparseEigen
 from spdsl.engines.dspca_dual import Problem
 
 AUTO_EFFORT = 0.15  # for each component, in nominal seconds
 MANY_NONZEROS = 30  # beyond this a proof is seldom quick, and `auto` settles for dspca's bound
 GAP = 1e-4
+# Steps that cannot be stopped are not begun without time for them. Roughly, in seconds over the cube of the side:
+EIGENVALUE_SECONDS, DSPCA_STEP_SECONDS = 1e-10, 4e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,58 +32,98 @@ class Component:
     variance: float
     bound: float | None
     status: str
+    timed_out: bool = False  # the clock stopped it before it was proven
 
 
 @dataclass(frozen=True, eq=False)
 class Components:
+    """The ratios are cumulative shares of all the variance."""
+
     found: list[Component]
-    adjusted_ratio: Array  # cumulative: Shen and Huang's variance of the data projected on the loadings' span
+    weights: Array  # in rows: prepared samples times these are the scores
+    reconstructed_ratio: Array
+    adjusted_ratio: Array
     pca_ratio: Array
     dense: Array  # ordinary PCA's loadings, in rows
+    notes: list[str]
 
     @property
     def loadings(self) -> Array:
         return np.array([each.loadings for each in self.found])
 
+    @property
+    def timed_out(self) -> list[str]:
+        return [f"PC{at + 1}" for at, each in enumerate(self.found) if each.timed_out]
+
 
 def find_components(covariance: Covariance, plan: Plan) -> Components:
+    """Each component has the plan's time limit, and what is done between them counts against it."""
     budgets, groups = plan.budgets(covariance.size), plan.groups(covariance.size)
+    deadline, whole = Deadline.after(plan.time_limit), Deadline.after(plan.time_limit * len(budgets))
     values, dense = principal(covariance, plan.components)
-    shared = shared_loadings(covariance, dense, groups, budgets[0]) if plan.shared else None
+    shared = shared_loadings(covariance, dense, groups, budgets[0], whole) if plan.shared else None
     found: list[Component] = []
     left = covariance
     for number, budget in enumerate(budgets):
         earlier = np.array([each.loadings for each in found]) if found and plan.deflation == "orthogonal" else None
         if shared is not None:
-            found.append(_with_simple_bound(left, shared[number], int(shared.any(axis=0).sum())))
+            component = _with_simple_bound(left, shared[number], int(shared.any(axis=0).sum()), whole)
         else:
-            found.append(one_component(left, budget, plan, groups, earlier))
+            component = one_component(left, budget, plan, groups, deadline, earlier)
+        is_late = component.timed_out or (whole if plan.shared else deadline).passed
+        found.append(replace(component, timed_out=is_late and component.status != "optimal"))
+        deadline = Deadline.after(min(plan.time_limit, whole.remaining))
         if number + 1 < len(budgets) and (plan.deflation != "orthogonal" or plan.shared):
-            left = _deflated(left, found[-1].loadings, plan.deflation)
+            left = _deflated(left, component.loadings, plan.deflation)
     loadings, total = np.array([each.loadings for each in found]), covariance.diagonal.sum() or 1.0
-    dense *= np.where((dense * loadings).sum(axis=1) < 0, -1, 1)[:, None]
-    return Components(found, _adjusted(covariance, loadings) / total, np.cumsum(values) / total, dense)
+    weights, variances = uncorrelated_weights(covariance, loadings)
+    scoring = weights if plan.deflation == "schur" else loadings
+    dense *= np.where((covariance.times(dense) * scoring).sum(axis=1) < 0, -1, 1)[:, None]
+    spent = [f"PC{at + 1}" for at in np.flatnonzero(variances == 0)]
+    return Components(
+        found=found,
+        weights=scoring,
+        reconstructed_ratio=reconstructed_variance(covariance, weights, variances) / total,
+        adjusted_ratio=adjusted_variance(covariance, loadings) / total,
+        pca_ratio=np.cumsum(values) / total,
+        dense=dense,
+        notes=_penalty_notes(covariance, plan, groups) + [f"no variance is left for {', '.join(spent)}"] * bool(spent),
+    )
 
 
-def principal(covariance: Covariance, count: int) -> tuple[Array, Array]:
-    """Ordinary PCA's variances, and its loadings in rows; zeros beyond the number of samples."""
+def _penalty_notes(covariance: Covariance, plan: Plan, groups: Array) -> list[str]:
+    """Another variable, or band, adds at most its own variance to a component's."""
+    most, what = group_sums(groups, covariance.diagonal, groups.max() + 1).max(), "variance"
+    if plan.method == "gpower-l1":
+        most, what = np.sqrt(most), "standard deviation"
+    if not plan.penalty or plan.penalty < most:
+        return []
+    unit = "variable" if plan.bands is None else "band"
+    return [
+        f"the penalty, {plan.penalty:g}, is above every {unit}'s {what} (the largest is {most:.4g}), "
+        f"so each component is a single {unit}: lower it, or give a number of nonzeros"
+    ]
+
+
+def unproven_loadings(covariance: Covariance, count: int, budget: int, deadline: Deadline) -> Array:
+    """Components by the heuristics alone, for where no bound is reported. If time runs out there are fewer."""
+    found: list[Array] = []
+    while len(found) < count and not (found and deadline.passed):
+        covariance = _deflated(covariance, found[-1], "schur") if found else covariance
+        if not covariance.diagonal.max() > 0:
+            break
+        found.append(
+            pca_points.find_component(SparseEigen(_in_units(covariance), budget), deadline).vector(covariance.size)
+        )
+    return np.array(found) if found else np.eye(1, covariance.size)
+
+
+def _in_units(covariance: Covariance) -> Covariance:
+    """With a largest variance of 1, as the engines expect."""
+    unit = covariance.diagonal.max()
     if covariance.factor is None:
-        values, vectors = top_eigenpairs(covariance.matrix, count)
-        return values, vectors.T.copy()
-    values, vectors = top_eigenpairs(covariance.factor @ covariance.factor.T, min(count, len(covariance.factor)))
-    rows = vectors.T @ covariance.factor
-    rows /= np.maximum(np.linalg.norm(rows, axis=1), 1e-300)[:, None]
-    return np.pad(values, (0, count - len(values))), np.pad(rows, ((0, count - len(values)), (0, 0)))
-
-
-def _adjusted(covariance: Covariance, loadings: Array) -> Array:
-    basis, gains = np.zeros((0, covariance.size)), []
-    for row in loadings:
-        fresh = row - (basis @ row) @ basis
-        fresh = fresh / length if (length := np.linalg.norm(fresh)) > 1e-8 else 0 * row
-        basis = np.vstack([basis, fresh])
-        gains.append(covariance.times(fresh[None])[0] @ fresh)
-    return np.cumsum(gains)
+        return Covariance(covariance.matrix / unit)
+    return Covariance(factor=covariance.factor / unit**0.5)
 
 
 def _deflated(covariance: Covariance, x: Array, how: str) -> Covariance:
@@ -114,26 +158,30 @@ def component_model(
 
 
 def one_component(
-    covariance: Covariance, budget: int, plan: Plan, groups: Array, earlier: Array | None = None
+    covariance: Covariance, budget: int, plan: Plan, groups: Array, deadline: Deadline, earlier: Array | None = None
 ) -> Component:
     if not covariance.diagonal.max() > 0:
         return Component(np.eye(1, covariance.size, 0 if earlier is None else len(earlier))[0], 0.0, 0.0, "optimal")
     if plan.method in ("gpower", "gpower-l1", "threshold"):
-        support = pattern(covariance, budget, plan.penalty, plan.method)
+        support = pattern(covariance, budget, plan.penalty, plan.method, deadline)
         loadings = pca_points.fit(SparseEigen(covariance, covariance.size), support).vector(covariance.size)
-        return _with_simple_bound(covariance, loadings, len(support))
+        return _with_simple_bound(covariance, loadings, len(support), deadline)
     plain = plan.penalty is None and plan.bands is None and earlier is None
     if plan.method == "auto" and plain and budget > MANY_NONZEROS:
-        return _with_dspca_bound(covariance, budget, Deadline.after(plan.time_limit))
+        return _with_dspca_bound(covariance, budget, deadline)
     model = component_model(covariance, budget, plan.penalty or 0.0, None if plan.bands is None else groups, earlier)
     relax = plan.method if plan.method in ("dspca", "eigen") else None
     effort = AUTO_EFFORT if plan.method == "auto" else np.inf
-    result = model.solve(relax, gap=GAP, time_limit=plan.time_limit, seed=plan.seed, effort=effort)
+    result = model.solve(relax, gap=GAP, time_limit=max(deadline.remaining, 1e-3), seed=plan.seed, effort=effort)
     if result.interrupted:
         raise KeyboardInterrupt
+    if result.objective is None and deadline.passed and earlier is None:  # the strongest variable is always feasible
+        strongest = np.eye(1, covariance.size, int(np.argmax(covariance.diagonal)))[0]
+        return _with_simple_bound(covariance, strongest, covariance.size, deadline)
     if result.objective is None:
         raise SolveError(
-            f"no component with {budget} nonzeros orthogonal to the earlier ones was found", hint="allow more nonzeros"
+            f"no component with {budget} nonzeros orthogonal to the earlier ones was found",
+            hint="allow more nonzeros, or more time",
         )
     charge = (plan.penalty or 0.0) * len(np.unique(groups[result["x"] != 0]))
     return Component(
@@ -144,20 +192,20 @@ def one_component(
     )
 
 
-def _with_simple_bound(covariance: Covariance, loadings: Array, count: int) -> Component:
-    return _judged(covariance, loadings, SparseEigen(covariance, count).simple_bound())
+def _with_simple_bound(covariance: Covariance, loadings: Array, count: int, deadline: Deadline) -> Component:
+    """The largest variances' sum; and the largest eigenvalue, if there is time to prove it."""
+    side = covariance.size if covariance.factor is None else len(covariance.factor)
+    in_time = EIGENVALUE_SECONDS * side**3 < max(deadline.remaining, 0.01)
+    return _judged(covariance, loadings, float(SparseEigen(covariance, count).simple_bounds(in_time).max()))
 
 
 def _with_dspca_bound(covariance: Covariance, budget: int, deadline: Deadline) -> Component:
     """Straight from the engines: here compiling a model would take as long as solving it."""
-    unit = covariance.diagonal.max()
-    scaled = (
-        Covariance(covariance.matrix / unit)
-        if covariance.factor is None
-        else Covariance(factor=covariance.factor / unit**0.5)
-    )
+    unit, scaled = covariance.diagonal.max(), _in_units(covariance)
     with one_thread(covariance.size < 2000):
         loadings = pca_points.find_component(SparseEigen(scaled, budget), deadline).vector(covariance.size)
+        if deadline.remaining <= DSPCA_STEP_SECONDS * budget**3:
+            return replace(_with_simple_bound(covariance, loadings, budget, deadline), timed_out=True)
         found = dspca.solve(
             Problem(scaled, budget, 0.0), loadings, 1e-3, deadline, (np.inf, AUTO_EFFORT / dspca.UNIT_SECONDS)
         )

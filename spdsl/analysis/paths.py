@@ -6,7 +6,10 @@ import numpy as np
 
 from spdsl.analysis.components import one_component
 from spdsl.analysis.plan import Plan
+from spdsl.analysis.principal import principal
 from spdsl.base.arrays import Array
+from spdsl.base.clock import Deadline
+from spdsl.base.errors import SolveError
 from spdsl.base.threads import one_thread
 from spdsl.engines.covariance import Covariance, SparseEigen
 from spdsl.engines.pca_points import find_component
@@ -18,10 +21,15 @@ def penalty_for(covariance: Covariance, nonzeros: int, plan: Plan) -> float | No
     Penalties reach just the corners of the concave hull of variance against count; chords close in on the one wanted.
     """
     groups, method = plan.groups(covariance.size), "exact" if plan.method == "exact" else "auto"
+    deadline = Deadline.after(plan.time_limit)
 
     def corner(penalty: float) -> tuple[int, float]:
         penalised = replace(plan, nonzeros=None, penalty=penalty, method=method)
-        found = one_component(covariance, covariance.size, penalised, groups)
+        found = one_component(covariance, covariance.size, penalised, groups, deadline)
+        if deadline.passed:
+            raise SolveError(
+                f"time ran out in the search for a penalty that gives {nonzeros} nonzeros", hint="raise the time limit"
+            )
         return len(np.unique(groups[found.loadings != 0])), found.variance
 
     most = float(covariance.diagonal.sum())
@@ -38,12 +46,22 @@ def penalty_for(covariance: Covariance, nonzeros: int, plan: Plan) -> float | No
     return None
 
 
-def trade_off(covariance: Covariance, points: int = 24) -> tuple[Array, Array]:
-    """The first component's path, by the heuristics alone: rows of (penalty, nonzeros), and of (nonzeros, variance)."""
+def trade_off(covariance: Covariance, deadline: Deadline, points: int = 24) -> tuple[Array, Array]:
+    """The first component's path, by the heuristics alone: rows of (penalty, nonzeros), and of (nonzeros, variance).
+
+    Its two ends are always there. If time runs out, fewer points lie between them.
+    """
     size, top = covariance.size, covariance.diagonal.max()
-    counts = np.unique(np.append(np.linspace(1, size, points), np.geomspace(1, size, points // 2)).round().astype(int))
+    wanted = np.unique(np.append(np.linspace(1, size, points), np.geomspace(1, size, points // 2)).round().astype(int))
+    found = {1: top, size: principal(covariance, 1)[0][0]}
     with one_thread():
-        variances = np.array([find_component(SparseEigen(covariance, count), quick=True).value for count in counts])
+        for count in wanted[1:-1]:
+            value = find_component(SparseEigen(covariance, count), deadline, quick=True).value
+            if deadline.passed:
+                break
+            found[count] = value
+    counts = np.array(sorted(found))
+    variances = np.array([found[count] for count in counts])
     penalties = top * np.geomspace(1e-4, 1, 200)
     chosen = counts[np.argmax(variances - penalties[:, None] * counts, axis=1)]
     return np.column_stack([penalties, chosen]), np.column_stack([counts, variances])

@@ -2,16 +2,18 @@
 
 import numpy as np
 
+from spdsl.analysis.principal import principal, top_pairs
 from spdsl.base.arrays import Array, group_sums, largest
+from spdsl.base.clock import Deadline
 from spdsl.base.errors import ModelError
 from spdsl.engines import pca_points
-from spdsl.engines.covariance import Covariance, top_eigenpairs
+from spdsl.engines.covariance import Covariance
 
 
-def pattern(covariance: Covariance, budget: int, penalty: float | None, method: str) -> Array:
+def pattern(covariance: Covariance, budget: int, penalty: float | None, method: str, deadline: Deadline) -> Array:
     strongest = np.array([np.argmax(covariance.diagonal)])
     if method == "threshold":
-        value, vector = covariance.leading()
+        (value,), (vector,) = principal(covariance, 1)
         kept = largest(np.abs(vector), budget) if penalty is None else np.flatnonzero(value * vector**2 > penalty)
         return kept if len(kept) else strongest
     norm, start = "l1" if method == "gpower-l1" else "l0", np.eye(1, covariance.size, strongest[0])[0]
@@ -19,14 +21,14 @@ def pattern(covariance: Covariance, budget: int, penalty: float | None, method: 
         return kept if len(kept := pca_points.gpower(covariance, penalty, norm, start)) else strongest
     low, high, kept = 0.0, covariance.diagonal.max() ** (0.5 if norm == "l1" else 1), np.arange(covariance.size)
     for _ in range(30):  # the penalty that leaves the fewest variables that are still enough
-        if len(kept) == budget:
+        if len(kept) == budget or deadline.passed:
             break
         found = pca_points.gpower(covariance, (low + high) / 2, norm, start)
         low, high, kept = ((low + high) / 2, high, found) if len(found) >= budget else (low, (low + high) / 2, kept)
-    return kept[largest(np.abs(covariance.leading(kept)[1]), budget)]
+    return kept[largest(np.abs(covariance.leading(kept, sure=False)[1]), budget)]
 
 
-def shared_loadings(covariance: Covariance, dense: Array, groups: Array, budget: int) -> Array:
+def shared_loadings(covariance: Covariance, dense: Array, groups: Array, budget: int, deadline: Deadline) -> Array:
     """Ordinary PCA on one set of variables, chosen by block power steps that never lose variance."""
 
     def in_best_groups(scores: Array) -> Array:
@@ -41,11 +43,13 @@ def shared_loadings(covariance: Covariance, dense: Array, groups: Array, budget:
             support = np.flatnonzero(in_best_groups(scores))
             if len(support) < count:
                 raise ModelError(f"{count} components need at least {count} shared variables")
-            values, vectors = top_eigenpairs(covariance.block(support), count)
+            values, vectors = top_pairs(covariance.block(support), count)
             if values.sum() <= reached * (1 + 1e-12):
                 break
             reached, rows = values.sum(), np.zeros(dense.shape)
             rows[:, support] = vectors.T
+            if deadline.passed:
+                break
         if reached > best:
             best, loadings = reached, rows
     return loadings

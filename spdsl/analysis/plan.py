@@ -11,16 +11,16 @@ from spdsl.base.errors import ModelError, suggestion
 from spdsl.solve.options import Options
 
 METHODS = ("auto", "exact", "gpower", "gpower-l1", "threshold", "dspca", "eigen")
-DEFLATIONS = ("projection", "schur", "orthogonal")
+DEFLATIONS = ("schur", "projection", "orthogonal")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:
     components: int = 2
     nonzeros: int | Sequence[int] | None = None
     penalty: float | None = None
     method: str = "auto"
-    deflation: str = "projection"
+    deflation: str = "schur"
     shared: bool = False
     bands: int | Sequence[int] | None = None  # a width, or each variable's band
     time_limit: float = 60.0

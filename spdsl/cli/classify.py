@@ -1,49 +1,44 @@
-"""`spdsl classify`, and `spdsl apply` for any saved fit."""
+"""`spdsl classify`."""
 
-import sys
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
 from cyclopts import Parameter
 
-from spdsl.analysis import pictures
-from spdsl.analysis.classifier import Design, cross_validate, fit_classifier
-from spdsl.analysis.fits import Fit, load_fit
+from spdsl.analysis import class_plots
+from spdsl.analysis.classifier import Classifier, confusion, cross_validate, fit_classifier
+from spdsl.analysis.design import Design
+from spdsl.analysis.fits import Fit
 from spdsl.base.arrays import Array
-from spdsl.base.errors import DataError
-from spdsl.base.files import check_output, write_text
+from spdsl.base.errors import DataError, ModelError
+from spdsl.base.limits import require_memory
 from spdsl.cli import progress
 from spdsl.cli.arguments import Jobs, Json, Scheduler, emit
-from spdsl.cli.sample_files import (
-    Background,
-    DataPath,
-    Except,
-    Folder,
-    Header,
-    Mask,
-    Preprocess,
-    opened,
-    output_rows,
-    prepare_folder,
-    without,
-    write_csv,
-)
-from spdsl.data.table import Table, find_label, label_key
-from spdsl.report import figures
-from spdsl.report.tables import aligned, csv_rows, percent
+from spdsl.cli.result_files import Folder, FolderPath, PixelValues, PlotFormat, output_rows
+from spdsl.cli.sample_files import BY_DEFAULT, Choosing, DataPath, Preprocess, say
+from spdsl.data.marks import Marks
+from spdsl.data.source import Source
+from spdsl.data.table import find_label
+from spdsl.report.tables import aligned, percent
 from spdsl.solve.answer import plain
 
 MOST_CLASSES = 50
+COPIES_HELD = 6  # of the labelled samples, at the peak of a fit
+PLOTS = ("boundary", "confusion", "class_map")
 
 
 def classify(
-    data: Annotated[str, Parameter(help="A table with samples in rows.")],
+    data: DataPath,
     /,
     *,
-    label: Annotated[str, Parameter(help="The column that holds each sample's class.")],
-    linear: Annotated[bool, Parameter(help="A slab between the classes, not an ellipsoid around one.")] = False,
+    label: Annotated[
+        str, Parameter(help="The column that holds each sample's class; for a cube, an image with 0 for no class.")
+    ],
+    linear: Annotated[
+        bool, Parameter(help="A slab between the classes. By default the form is cross-validated.")
+    ] = False,
+    quadratic: Annotated[bool, Parameter(help="An ellipsoid around one class.")] = False,
     gamma: Annotated[
         float | None, Parameter(help="The price of a violated margin; by default, cross-validated.")
     ] = None,
@@ -52,133 +47,145 @@ def classify(
         float | None, Parameter(help="The most that P's eigenvalues may differ, as a ratio.")
     ] = None,
     inside: Annotated[str | None, Parameter(help="The class to enclose; by default, the one that fits better.")] = None,
-    components: Annotated[int | None, Parameter(help="Classify on this many components' scores.")] = None,
+    components: Annotated[
+        int | None,
+        Parameter(help="Classify on this many components, or 0 for the variables; by default, cross-validated."),
+    ] = None,
     nonzeros: Annotated[int | None, Parameter(help="For each of those components.")] = None,
     preprocess: Preprocess = None,
     cv: Annotated[int | None, Parameter(help="Also cross-validate, with this many folds.")] = None,
     groups: Annotated[
-        str | None, Parameter(help="A column whose equal values mark replicates, kept in one fold.")
+        str | None, Parameter(help="A column, or an image, whose equal values mark replicates, kept in one fold.")
     ] = None,
-    excluded: Except = None,
-    header: Header = None,
+    reading: Choosing = BY_DEFAULT,
     seed: Annotated[int, Parameter(help="For shuffling the folds.")] = 0,
-    time_limit: Annotated[float, Parameter(help="In seconds, for each surface.")] = 60.0,
+    time_limit: Annotated[float, Parameter(help="In seconds, for each fit.")] = 60.0,
     jobs: Jobs = 1,
     scheduler: Scheduler = None,
-    output: Folder = None,
+    output: FolderPath = None,
+    plot_format: PlotFormat = "png",
     as_json: Json = False,
 ) -> int:
     """A linear or quadratic classifier."""
-    table, inputs = opened(data, True if header is None else header)
-    if not isinstance(table, Table):
-        raise DataError(
-            f"{data} is a cube, which has no column of classes",
-            hint="learn from a table, then `spdsl apply` to the cube",
-        )
-    folder = prepare_folder(output, ("fit.json", "classes.csv", "boundary.png"), inputs) if output else None
-    labels, members = _classes(table, label), table.column(groups) if groups else None
-    samples, left_out = without(table, [label, *filter(None, [groups]), *(excluded or ())])
-    values, names = next(samples.chunks())[0], np.unique(labels)
+    if linear and quadratic:
+        raise ModelError("give --linear or --quadratic, not both", hint="with neither, cross-validation chooses")
+    source = reading.open(data, named=True)
+    marks, replicates = _classes(source, label), source.marks(groups) if groups else None
+    folder = Folder(output, ["classes.csv"], PLOTS, plot_format, source.files) if output else None
+    places = source.variables()
+    require_memory(8.0 * COPIES_HELD * marks.known.sum() * len(places), "classifying", hint="label fewer samples")
+    samples = source.samples(places, marks.known)
+    values, at = samples.gathered()
+    source.say_pixels_left_out(len(at), marks.known)
+    source.say_constant(samples, np.ptp(values, axis=0) == 0 if len(at) else np.zeros(samples.width, dtype=bool))
+    labels, members = marks.values[at], _members(replicates, at)
+    names = np.unique(labels)
     enclosed = next((names[at].item() for at in find_label(list(map(str, names)), inside)), inside) if inside else None
     design = Design(
-        linear,
-        gamma,
-        trace,
-        eccentricity,
-        enclosed,
-        ",".join(preprocess or ["center"]),
-        components,
-        nonzeros,
-        time_limit,
-        seed,
+        linear=linear if linear or quadratic else None,
+        gamma=gamma,
+        trace=trace,
+        eccentricity=eccentricity,
+        inside=enclosed,
+        preprocess=",".join(preprocess) if preprocess else None,
+        breaks=samples.breaks,
+        components=components,
+        nonzeros=nonzeros,
+        time_limit=time_limit,
+        seed=seed,
     )
+    say(source.notes)
+    held_out, shortfalls = None, set[str]()
     with progress.solving():
-        errors = None if cv is None else cross_validate(values, labels, design, cv, members, jobs, scheduler)
+        if cv is not None:
+            held_out, shortfalls = cross_validate(values, labels, design, cv, members, jobs, scheduler)
         fitted = fit_classifier(values, labels, design, members)
-    summary: dict[str, Any] = {
-        "form": "linear" if linear else "quadratic",
+    late = [f"{each}: raise --time-limit" for each in sorted(shortfalls | {fitted.shortfall or ""}) if each]
+    say(late)
+    summary: dict[str, Any] = _summary(fitted, values, labels, held_out, cv) | {"notes": source.notes + late}
+    emit(as_json, plain(summary), f"{source.summary(samples, len(values))}\n\n{_text(summary, design, fitted)}")
+    if folder:
+        fit = Fit.of(source, places, fitted.features, fitted, None if samples.image else label)
+        folder.table("classes.csv", output_rows(fit, samples, [(fitted.codes(values)[:, None], at)]))
+        folder.plot("boundary", class_plots.boundary(fitted, values, labels, samples.columns))
+        folder.plot("confusion", class_plots.confusion(summary["confusion_matrix"], names, _tested_on(summary)))
+        if samples.image:
+            pixels = PixelValues(samples.image, 1)
+            for codes, pixel in fit.applied(source.samples(places)):
+                pixels.add(codes, pixel)
+            folder.plot("class_map", class_plots.class_map(pixels.image[:, :, 0], samples.image, names))
+        folder.close(fit, summary=summary)
+    return 0
+
+
+def _classes(source: Source, label: str) -> Marks:
+    marks = source.marks(label)
+    if not 0 < (count := len(np.unique(marks.values[marks.known]))) <= MOST_CLASSES:
+        raise DataError(
+            f'"{label}" has {count} different values, too {"many" if count else "few"} to be classes',
+            hint="give a column, or for a cube an image, that names each sample's class",
+        )
+    if unknown := int((~marks.known).sum()):
+        source.notes.append(f'{unknown:,} of the {source.size:,} samples have no class in "{label}", and are left out')
+    return marks
+
+
+def _members(replicates: Marks | None, at: Array) -> Array | None:
+    if replicates and (lacking := int((~replicates.known[at]).sum())):
+        raise DataError(f'{lacking:,} samples have no group in "{replicates.name}"', hint="give each sample one")
+    return replicates.values[at] if replicates else None
+
+
+def _summary(
+    fitted: Classifier, values: Array, labels: Array, held_out: Array | None, cv: int | None
+) -> dict[str, Any]:
+    names, trained = fitted.classes, fitted.predict(values)
+    summary = {
+        "form": "linear" if fitted.is_linear else "quadratic",
         "classes": names,
-        "inside": None if linear or len(names) > 2 else names[fitted.surfaces[0].inside],
+        "inside": None if fitted.is_linear or len(names) > 2 else names[fitted.surfaces[0].inside],
         "gamma": fitted.gamma,
         "samples": len(values),
-        "variables": samples.width,
-        "components": None if fitted.features.loadings is None else len(fitted.features.loadings),
-        "training_errors": int((fitted.predict(values) != labels).sum()),
+        "variables": values.shape[1],
+        "components": fitted.components,
+        "training_errors": int((trained != labels).sum()),
     }
-    summary = plain(
-        summary
-        | ({} if errors is None else {"cv_folds": cv, "cv_errors": errors, "cv_accuracy": 1 - errors / len(values)})
-    )
-    emit(as_json, summary, _text(summary, gamma is None))
-    if folder:
-        folder.mkdir(parents=True, exist_ok=True)
-        fit = Fit(samples.columns, fitted.features, fitted, left_out)
-        write_text(folder / "fit.json", fit.to_json(summary))
-        write_csv(folder / "classes.csv", output_rows(fit, samples, fit.applied(samples)))
-        figures.finish(pictures.boundary(fitted, values, labels, samples.columns), folder / "boundary.png")
-    return 0
+    if held_out is not None:
+        errors = int((held_out != labels).sum())
+        summary |= {"cv_folds": cv, "cv_errors": errors, "cv_accuracy": 1 - errors / len(values)}
+    truth, predicted = (np.searchsorted(names, each) for each in (labels, trained if held_out is None else held_out))
+    return summary | {"confusion_matrix": confusion(truth, predicted, len(names))}
 
 
-def _classes(table: Table, label: str) -> Array:
-    labels = table.column(label)
-    if (count := len(np.unique(labels))) > MOST_CLASSES:
-        raise DataError(
-            f'column "{label}" has {count} different values, too many to be classes',
-            hint="add a column that names each sample's class",
-        )
-    return labels.astype(int) if labels.dtype.kind == "f" and (labels == labels.round()).all() else labels
+def _tested_on(summary: dict[str, Any]) -> str:
+    return f"Held out in {summary['cv_folds']} folds" if "cv_folds" in summary else "Training samples"
 
 
-def _text(summary: dict[str, Any], chosen: bool) -> str:
-    def errors(count: int) -> str:
-        return f"{count} of {summary['samples']} ({percent(1 - count / summary['samples'])} right)"
+def errors_text(count: int, total: int, with_share: bool = True) -> str:
+    return f"{count} of {total}" + f" ({percent(1 - count / total)} right)" * with_share
+
+
+def confusion_text(counts: Array, classes: Sequence[Any]) -> str:
+    rows = [[name, *row] for name, row in zip(classes, counts.tolist(), strict=True)]
+    return aligned([["true \\ predicted", *classes], *rows])
+
+
+def _text(summary: dict[str, Any], design: Design, fitted: Classifier) -> str:
+    form = summary["form"] + ("" if summary["inside"] is None else f", with class {summary['inside']} inside")
+    features = f"{summary['components']} components of " * bool(summary["components"])
+    candidates = design.candidates(summary["samples"], summary["variables"])
+
+    def chosen(options: set[Any]) -> str:
+        return " (by inner cross-validation)" * (fitted.is_tested and len(options) > 1)
 
     rows = [
-        ["form", summary["form"] + ("" if summary["inside"] is None else f", with class {summary['inside']} inside")],
+        ["form", form + chosen({each.form for each in candidates})],
         ["classes", ", ".join(map(str, summary["classes"]))],
-        [
-            "features",
-            f"{summary['components']} components of " * bool(summary["components"])
-            + f"{summary['variables']} variables",
-        ],
-        ["gamma", f"{summary['gamma']:g}" + " (by inner cross-validation)" * chosen],
-        ["training errors", errors(summary["training_errors"])],
+        ["features", f"{features}{summary['variables']} variables" + chosen({each.count for each in candidates})],
+        ["gamma", f"{summary['gamma']:g}" + chosen(set(candidates[0].gammas))],
+        ["training errors", errors_text(summary["training_errors"], summary["samples"])],
     ]
-    return aligned(
-        rows
-        + ([[f"{summary['cv_folds']}-fold errors", errors(summary["cv_errors"])]] if "cv_errors" in summary else [])
-    )
-
-
-def apply(
-    fit: Annotated[str, Parameter(help="The fit.json that `pca` or `classify` wrote.")],
-    data: DataPath,
-    /,
-    *,
-    header: Header = None,
-    mask: Mask = None,
-    background: Background = None,
-    output: Annotated[str | None, Parameter(help="Write the CSV here, not to standard output.")] = None,
-    as_json: Json = False,
-) -> int:
-    """Scores or classes for new data, from a saved fit."""
-    loaded = load_fit(Path(fit))
-    if header is None and loaded.columns:  # the fit knows its labels, whatever their order and their look
-        with suppress(DataError):
-            first_row = opened(data, True)[0].columns or ()
-            known = set(map(label_key, first_row)) & set(map(label_key, loaded.columns))
-            header = True if 2 * len(known) > len(loaded.columns) else None
-    table, inputs = opened(data, header, mask, background)
-    if output:
-        check_output(output, [*inputs, fit, Path(fit, "fit.json")])
-    samples = loaded.matched(table)
-    if output:
-        write_csv(output, output_rows(loaded, samples, loaded.applied(samples)))
-    if as_json:
-        names, *rows = output_rows(loaded, samples, loaded.applied(samples))
-        at = len(names) - len(loaded.outputs)
-        found = {"classes": [row[at] for row in rows]} if loaded.classifier else {"scores": [row[at:] for row in rows]}
-        emit(True, plain({"samples": [row[0] if at == 1 else row[:at] for row in rows], **found}), "")
-    elif not output:
-        csv_rows(output_rows(loaded, samples, loaded.applied(samples)), sys.stdout)
-    return 0
+    if "cv_errors" in summary:
+        rows.append([f"{summary['cv_folds']}-fold errors", errors_text(summary["cv_errors"], summary["samples"])])
+    matrix = confusion_text(summary["confusion_matrix"], summary["classes"].tolist())
+    return f"{aligned(rows)}\n\nconfusion matrix ({_tested_on(summary).lower()})\n{matrix}"

@@ -1,56 +1,36 @@
 """`spdsl pca`."""
 
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
 from cyclopts import Parameter
 
-from spdsl.analysis import pictures
-from spdsl.analysis.classifier import Features
+from spdsl.analysis import component_plots as plots
 from spdsl.analysis.components import Components, find_components
 from spdsl.analysis.fits import Fit
 from spdsl.analysis.paths import penalty_for, trade_off
 from spdsl.analysis.plan import DEFLATIONS, METHODS, Plan
-from spdsl.analysis.preparation import given_covariance, moments, steps_in
+from spdsl.analysis.preparation import Features, given_covariance, moments
+from spdsl.analysis.steps import steps_in
 from spdsl.base.arrays import Array, Labels
-from spdsl.base.errors import ModelError
-from spdsl.base.files import write_text
+from spdsl.base.clock import Deadline
+from spdsl.base.errors import DataError, ModelError
 from spdsl.cli import progress
 from spdsl.cli.arguments import Json, Seed, emit
-from spdsl.cli.sample_files import (
-    Background,
-    DataPath,
-    Except,
-    Folder,
-    Header,
-    Mask,
-    Preprocess,
-    opened,
-    output_rows,
-    prepare_folder,
-    without,
-    write_csv,
-)
+from spdsl.cli.result_files import Folder, FolderPath, PixelValues, PlotFormat, output_rows
+from spdsl.cli.sample_files import BY_DEFAULT, Choosing, DataPath, Preprocess, say
+from spdsl.data.marks import Marks
 from spdsl.data.samples import Samples
 from spdsl.engines.covariance import Covariance
-from spdsl.report import figures
-from spdsl.report.tables import aligned, figure, percent
+from spdsl.report.tables import aligned, figure
 from spdsl.solve.answer import plain, support_of
 
-FILES = (
-    "fit.json",
-    "loadings.csv",
-    "scores.csv",
-    "scree.png",
-    "loadings.png",
-    "scores.png",
-    "score_images.png",
-    "sparsity.png",
-    "variance.png",
-)
-WIDEST_IMAGE = 1000  # pixels kept along each side of a score image
+TABLES = ("loadings.csv", "scores.csv")
+PLOTS = ("scree", "loadings", "scores", "score_images", "sparsity", "variance")
+MOST_POINTS = 20_000  # in a score plot
+MOST_COLOURS = 40
 
 
 def pca(
@@ -69,43 +49,75 @@ def pca(
         bool, Parameter(help="Also report a penalty that gives PC1 its number of nonzeros.")
     ] = False,
     method: Annotated[str, Parameter(help=", ".join(METHODS) + ".")] = "auto",
-    deflation: Annotated[str, Parameter(help=", ".join(DEFLATIONS) + ".")] = "projection",
+    deflation: Annotated[str, Parameter(help=", ".join(DEFLATIONS) + ".")] = "schur",
     shared: Annotated[bool, Parameter(help="All components use one set of variables.")] = False,
     bands: Annotated[
         int | None, Parameter(help="Keep bands of this many neighbours whole; nonzeros then counts bands.")
     ] = None,
     preprocess: Preprocess = None,
     covariance: Annotated[bool, Parameter(help="The file is a covariance or correlation matrix.")] = False,
-    excluded: Except = None,
-    header: Header = None,
-    mask: Mask = None,
-    background: Background = None,
+    reading: Choosing = BY_DEFAULT,
     time_limit: Annotated[float, Parameter(help="In seconds, for each component.")] = 60.0,
     seed: Seed = 0,
-    output: Folder = None,
+    output: FolderPath = None,
+    plot_format: PlotFormat = "png",
+    color: Annotated[
+        str | None,
+        Parameter(name=["--color", "--colour"], help="A column to colour the score plots by; for a cube, an image."),
+    ] = None,
+    axis: Annotated[str | None, Parameter(help='The spectral axis in the plots, as "Wavelength (nm)".')] = None,
     as_json: Json = False,
 ) -> int:
     """Sparse principal components of spectra, a table or a cube."""
-    table, inputs = opened(data, header, mask, background, square=covariance)
-    folder = prepare_folder(output, FILES, inputs) if output else None
-    samples, left_out = without(table, excluded or ())
+    source = reading.open(data, square=covariance)
+    marks = _colours(source.marks(color)) if color else None
+    folder = Folder(output, TABLES, PLOTS, plot_format, source.files) if output else None
+    samples = source.samples(places := source.variables())
     counts = _counts(nonzeros, sparsity, -(-samples.width // max(1, bands or 1)))
-    number = (
-        components if components is not None else len(counts) if counts and len(counts) > 1 else min(2, samples.width)
+    if components is None:
+        components = len(counts) if counts and len(counts) > 1 else min(2, samples.width)
+    plan = Plan(
+        components=components,
+        nonzeros=counts,
+        penalty=penalty,
+        method=method,
+        deflation=deflation,
+        shared=shared,
+        bands=bands,
+        time_limit=time_limit,
+        seed=seed,
     )
-    plan = Plan(number, counts, penalty, method, deflation, shared, bands, time_limit, seed)
-    budgets = plan.budgets(samples.width)
-    with progress.solving():
-        preparation, matrix, count = (given_covariance if covariance else moments)(samples, steps_in(preprocess))
-        found = find_components(matrix, plan)
-        summary = _summary(found, samples, count)
-        if find_penalty:
-            summary["penalty_for_nonzeros"] = penalty_for(matrix, int(budgets[0]), plan)
-    emit(as_json, summary, _text(summary, samples.columns))
+    try:
+        budgets = plan.budgets(samples.width)
+        with progress.solving():
+            preparation, matrix, count = (given_covariance if covariance else moments)(samples, steps_in(preprocess))
+            source.say_pixels_left_out(count)
+            source.say_constant(samples, matrix.diagonal == 0)
+            found = find_components(matrix, plan)
+            source.notes += found.notes
+            if found.timed_out:
+                source.notes.append(f"time ran out for {', '.join(found.timed_out)}: raise --time-limit")
+            summary: dict[str, Any] = _summary(found, samples, count) | {"notes": source.notes}
+            if find_penalty:
+                summary["penalty_for_nonzeros"] = penalty_for(matrix, int(budgets[0]), plan)
+    finally:  # what was left out may explain a fault
+        say(source.notes)
+    emit(as_json, summary, _text(summary, source.summary(samples, count or None), samples.columns))
     if folder:
-        fit = Fit(samples.columns, Features(preparation, found.loadings), left_out=left_out)
-        _write(folder, fit, found, matrix, summary, None if covariance else samples)
+        fit = Fit.of(source, places, Features(preparation, found.weights))
+        _write_loadings(folder, fit, found, samples, axis)
+        _write_trade_off(folder, found, matrix, Deadline.after(time_limit))
+        if not covariance:
+            _write_scores(folder, fit, found, samples, count, marks)
+        listed = [{key: each[key] for key in each if key != "loadings"} for each in summary["components"]]
+        folder.close(fit, loadings=found.loadings, summary=summary | {"components": listed})
     return 0
+
+
+def _colours(marks: Marks) -> Marks:
+    if marks.values.dtype.kind == "U" and (count := len(np.unique(marks.values))) > MOST_COLOURS:
+        raise DataError(f'"{marks.name}" has {count} different words, too many to tell apart by colour')
+    return marks
 
 
 def _counts(nonzeros: str | None, sparsity: float | None, units: int) -> list[int] | None:
@@ -120,20 +132,32 @@ def _counts(nonzeros: str | None, sparsity: float | None, units: int) -> list[in
 
 
 def _summary(found: Components, samples: Samples, count: int) -> dict[str, Any]:
-    listed = [{**vars(each), "support": support_of(each.loadings, (samples.columns, None))} for each in found.found]
-    ratios = {"adjusted_variance_ratio": found.adjusted_ratio, "pca_variance_ratio": found.pca_ratio}
+    listed = [
+        {
+            "loadings": each.loadings,
+            "variance": each.variance,
+            "bound": each.bound,
+            "status": each.status,
+            "support": support_of(each.loadings, (samples.columns, None)),
+        }
+        for each in found.found
+    ]
+    ratios = {
+        "reconstructed_variance_ratio": found.reconstructed_ratio,
+        "pca_variance_ratio": found.pca_ratio,
+        "adjusted_variance_ratio": found.adjusted_ratio,
+    }
     return plain({"components": listed, **ratios, "samples": count or None, "variables": samples.width})
 
 
-def _text(summary: dict[str, Any], labels: Labels) -> str:
-    rows: list[list[Any]] = [["", "nonzeros", "variance", "bound", "status", "adjusted", "full PCA"]]
+def _text(summary: dict[str, Any], read: str, labels: Labels) -> str:
+    rows: list[list[Any]] = [["", "nonzeros", "variance", "bound", "status", "reconstructed", "full PCA"]]
     chosen = []
     for at, each in enumerate(summary["components"]):
-        shares = [percent(summary[name][at]) for name in ("adjusted_variance_ratio", "pca_variance_ratio")]
+        shares = [f"{summary[name][at]:.2%}" for name in ("reconstructed_variance_ratio", "pca_variance_ratio")]
         rows.append([f"PC{at + 1}", len(each["support"]), each["variance"], each["bound"], each["status"], *shares])
         chosen.append([f"PC{at + 1}", _runs(np.flatnonzero(each["loadings"]), labels)])
-    size = f"{summary['variables']} variables" + (f", {summary['samples']:,} samples" if summary["samples"] else "")
-    parts = [f"{size}; the shares of variance are cumulative", aligned(rows), aligned(chosen)]
+    parts = [f"{read}; the shares of variance are cumulative", aligned(rows), aligned(chosen)]
     if (penalty := summary.get("penalty_for_nonzeros", "")) != "":
         parts.append(
             "no penalty gives PC1 that many nonzeros"
@@ -152,55 +176,42 @@ def _runs(used: Array, labels: Labels) -> str:
     return ", ".join(names[:30]) + ", ..." * (len(names) > 30)
 
 
-def _write(
-    folder: Path,
-    fit: Fit,
-    found: Components,
-    matrix: Covariance,
-    summary: dict[str, Any],
-    samples: Samples | None,
+def _write_loadings(folder: Folder, fit: Fit, found: Components, samples: Samples, axis: str | None) -> None:
+    names = fit.columns or range(1, samples.width + 1)
+    folder.table("loadings.csv", [["variable", *fit.outputs], *zip(names, *found.loadings.tolist(), strict=True)])
+    folder.plot("scree", plots.scree(found))
+    folder.plot("loadings", plots.loadings(found, samples, axis))
+
+
+def _write_trade_off(folder: Folder, found: Components, matrix: Covariance, deadline: Deadline) -> None:
+    by_penalty, by_count = trade_off(matrix, deadline)
+    chosen = int(np.count_nonzero(found.loadings[0])), found.found[0].variance
+    folder.plot("sparsity", plots.sparsity_by_penalty(by_penalty, matrix.size))
+    folder.plot("variance", plots.variance_by_sparsity(by_count, matrix.size, chosen))
+
+
+def _write_scores(
+    folder: Folder, fit: Fit, found: Components, samples: Samples, count: int, marks: Marks | None
 ) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    write_text(
-        folder / "fit.json",
-        fit.to_json(
-            {
-                **summary,
-                "components": [{k: v for k, v in each.items() if k != "loadings"} for each in summary["components"]],
-            }
-        ),
-    )
-    names = fit.columns or range(1, matrix.size + 1)
-    write_csv(folder / "loadings.csv", [["variable", *fit.outputs], *zip(names, *found.loadings.tolist(), strict=True)])
-    by_penalty, by_count = trade_off(matrix)
-    drawn = {
-        "scree.png": pictures.scree(found),
-        "loadings.png": pictures.loadings(found, fit.columns),
-        "sparsity.png": pictures.sparsity_by_penalty(by_penalty, matrix.size),
-        "variance.png": pictures.variance_by_sparsity(
-            by_count, matrix.size, (int(np.count_nonzero(found.loadings[0])), found.found[0].variance)
-        ),
-    }
-    if samples:
-        drawn |= _write_scores(folder, fit, samples, summary["samples"])
-    for name, picture in drawn.items():
-        figures.finish(picture, folder / name)
-
-
-def _write_scores(folder: Path, fit: Fit, samples: Samples, count: int) -> dict[str, Any]:
-    """Scores stream to their file; only as many as a picture can show are kept."""
-    lines, across = samples.image or (1, 1)
-    step, shown = -(-max(lines, across) // WIDEST_IMAGE), []
-    images = np.full((-(-lines // step), -(-across // step), len(fit.outputs)), np.nan, dtype=np.float32)
+    """Scores stream to their file. Of them and the dense ones, only as many as a picture can show are kept."""
+    number, random = len(found.weights), np.random.default_rng(0)
+    pixels = PixelValues(samples.image, 2 * number) if samples.image else None
+    shown: list[tuple[Array, Array]] = []
 
     def passing() -> Iterator[tuple[Array, Array]]:
-        for scores, at in fit.applied(samples):
-            shown.append(scores[:: max(1, count // pictures.MOST_POINTS)].copy())
-            if samples.image:
-                images[at // across // step, at % across // step] = scores
-            yield scores, at
+        for values, at in samples.chunks():
+            prepared = fit.features.preparation(values)
+            scores = np.hstack([prepared @ found.weights.T, prepared @ found.dense.T])
+            drawn = random.random(len(at)) < MOST_POINTS / count
+            shown.append((scores[drawn], at[drawn]))
+            if pixels:
+                pixels.add(scores, at)
+            yield scores[:, :number], at
 
-    write_csv(folder / "scores.csv", output_rows(fit, samples, passing()))
-    return {"scores.png": pictures.scores(np.vstack(shown))} | (
-        {"score_images.png": pictures.score_images(images)} if samples.image else {}
-    )
+    folder.table("scores.csv", output_rows(fit, samples, passing()))
+    scores, at = (np.concatenate(part) for part in zip(*shown, strict=True))
+    marks = marks and replace(marks, values=marks.values[at], known=marks.known[at])
+    folder.plot("scores", plots.scores(found, scores[:, :number], scores[:, number:], marks))
+    if pixels:
+        sparse, dense = np.split(pixels.image, 2, axis=2)
+        folder.plot("score_images", plots.score_images_beside_dense(found, sparse, dense, pixels.shape))

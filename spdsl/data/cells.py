@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -14,9 +15,15 @@ Rows = list[tuple[int, list[str]]]  # each row's line in the file, and its cells
 Fits = Callable[[int, int], bool]  # whether so many rows and columns suit the declared shape
 
 SEPARATORS = (",", "\t", ";", "|")
-NUMERIC = re.compile(r"[-+\u2212]?([0-9]+([.,' \u00a0\u202f][0-9]{3})*[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?(?<!,)")
+NUMERIC = re.compile(
+    r"[-+\u2212]?([0-9]+([.,' \u00a0\u202f][0-9]{3})*[.,]?[0-9]*|[.,][0-9]+)(([eE][-+]?|[dD][-+])[0-9]+)?(?<!,)"
+)
+FORTRAN_EXPONENT = re.compile(r"(?<=[0-9.])[dD](?=[-+][0-9]+$)")
+PLAIN = ""  # in place of a decimal mark: a point marks decimals, and a comma with no point after it is in doubt
+SHAPE = str.maketrans("23456789", "11111111")  # what a number's marks mean does not depend on these digits
 GROUPED = {mark: re.compile(rf"[-+]?[1-9][0-9]{{0,2}}([{mark}' \u00a0\u202f][0-9]{{3}})+") for mark in ",."}
 SAMPLED_LINES, SAMPLED_CELLS = 12, 40
+SHORT_RUN = 12  # cells; halving it further would cost more than it saves
 
 
 def split(text: str, name: str, fits: Fits) -> tuple[Rows, str]:
@@ -78,45 +85,65 @@ def _one_column(lines: list[str], pairs: list[str], name: str, fits: Fits) -> bo
 
 
 def decimal_mark(rows: Rows, separator: str, name: str) -> str:
-    """The decimal mark, from any cell that can be read in one way only."""
-    doubtful, points = None, False
-    for line, row in rows:
-        if "," not in (joined := " ".join(row)):
-            points = points or bool(re.search(r"(?<!\S)[-+]?[0-9]*\.[0-9]", joined))
-            continue
-        for cell in filter(NUMERIC.fullmatch, map(str.strip, row)):
-            if cell.rfind(".") > cell.rfind(",") or cell.count(",") > 1:
-                points = True
-            elif "," in cell and not GROUPED[","].fullmatch(cell):
-                return ","
-            elif "," in cell:
-                doubtful = doubtful or (line, cell)
-    if doubtful is None or points:
+    """The decimal mark of most cells that can be read in one way only. A remark such as `1,2` must not decide it."""
+    if not any("," in "".join(row) for _, row in rows):
         return "."
-    if separator == ";":
-        return ","
-    raise DataError(
-        f"{name}, row {doubtful[0]}: the comma in {doubtful[1]} could mark decimals or thousands",
-        hint="save the numbers with a decimal point and no thousands separator",
+    shapes: Counter[str] = Counter()
+    for _, row in rows:
+        shapes.update("\0".join(row).translate(SHAPE).split("\0"))
+    shown: Counter[str] = Counter()
+    for shape, count in shapes.items():
+        shown[_mark_shown(shape)] += count
+    points, commas, open_points, open_commas = shown["."], shown[","], shown[".?"], shown[",?"]
+    if points > commas or (separator == "," and points + open_points > commas + open_commas):
+        return "." if points and not commas else PLAIN
+    if not commas and not open_commas:
+        return "."
+    if not commas and separator != ";":
+        raise _in_doubt(rows, ",", name)
+    if open_points and (points or open_points > commas + open_commas):
+        raise _in_doubt(rows, ".", name)
+    return ","
+
+
+def _mark_shown(cell: str) -> str:
+    """The decimal mark that a number shows; with `?` after it if that could mark thousands too."""
+    cell = cell.strip().lstrip("\u2212")
+    if not NUMERIC.fullmatch(cell) or (last := max(cell.rfind("."), cell.rfind(","))) < 0:
+        return ""
+    mark, other = cell[last], "," if cell[last] == "." else "."
+    if cell.count(mark) > 1:
+        return other
+    return f"{mark}?" if GROUPED[mark].fullmatch(cell) and not re.search(r"[^-+0-9]", cell[:last]) else mark
+
+
+def _in_doubt(rows: Rows, mark: str, name: str) -> DataError:
+    line, cell = next((line, cell) for line, row in rows for cell in row if _mark_shown(cell) == f"{mark}?")
+    return DataError(
+        f"{name}, row {line}: the {'comma' if mark == ',' else 'point'} in {cell} could mark decimals or thousands",
+        hint="save all the numbers with a decimal point and no thousands separator",
     )
 
 
 def number(cell: str, mark: str) -> float:
     """The cell's number; NaN if it has none."""
-    whole, found, fraction = cell.strip().replace("\u2212", "-").partition(mark)
-    grouping = "." if mark == "," else ","
-    if GROUPED[grouping].fullmatch(whole):
+    whole, found, fraction = cell.strip().replace("\u2212", "-").partition(mark or ".")
+    if GROUPED["." if mark == "," else ","].fullmatch(whole) and (mark or found or "," not in whole):
         whole = re.sub(r"[^-+0-9]", "", whole)
     try:
-        return np.nan if "_" in cell else float(whole + "." * len(found) + fraction)
+        return np.nan if "_" in cell else float(whole + "." * len(found) + FORTRAN_EXPONENT.sub("e", fraction))
     except ValueError:
         return np.nan
 
 
 def numbers(cells: tuple[str, ...] | list[str], mark: str) -> Array:
-    if mark == "." and "_" not in "".join(cells):
+    """As `number` gives them. NumPy converts a run of plain ones many times faster, so a run with text is halved."""
+    joined = "\0".join(cells)
+    if "_" not in joined and not (mark == "," and "." in joined):
         try:
-            return np.array(cells, dtype=float)
+            return np.array(joined.replace(",", ".").split("\0") if mark == "," else cells, dtype=float)
         except ValueError:
             pass
-    return np.array([number(cell, mark) for cell in cells])
+    if len(cells) <= SHORT_RUN:
+        return np.array([number(cell, mark) for cell in cells])
+    return np.append(numbers(cells[: len(cells) // 2], mark), numbers(cells[len(cells) // 2 :], mark))

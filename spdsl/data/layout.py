@@ -6,61 +6,117 @@ import numpy as np
 
 from spdsl.base.arrays import Array
 from spdsl.base.errors import DataError
+from spdsl.data.axis import counts_up, in_strict_order, is_regular, names_an_axis
 from spdsl.data.cells import Fits, Rows, numbers
-from spdsl.data.table import MISSING, Table
+from spdsl.data.table import Table
+from spdsl.data.words import MISSING, NO_READING
 
 PLAIN_WAVELENGTHS = 10
+MOST_HEADER_ROWS = 4  # names, and then such as units, types and roles
 MEASURED = re.compile(r"[<>≤≥~]? ?[-+]?[0-9.,]+ ?%?")  # a reading such as <0.1 or 12% is a bad number, not a name
-SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average|avg|median|min|max|sd|std|stdev|n|count)[.:]?")
+SUMMARY = re.compile(
+    r"(grand |sub-?)?(totals?|sum|mean|average|avg|median|min|max|sd|std|st(d|andard)?\.? ?dev(iation)?|n|count)[.:]?"
+)
+OTHER_ROLES = frozenset({"class", "meta", "ignore", "weight"})  # what Orange writes under a column that is no feature
+MORE_HEADER = "more of the header"
 SETTLE = "write `header` or `noheader` after the path (on the command line, --header or --no-header)"
 
 
-def tabulate(rows: Rows, mark: str, name: str, header: bool | None, fits: Fits) -> Table:
+def tabulate(
+    rows: Rows, mark: str, name: str, header: bool | None, fits: Fits, *, named: bool = False, transpose: bool = False
+) -> Table:
+    all_lines = {line for line, _ in rows}
     rows = _without_notes(rows, mark)
     if not rows:
         raise DataError(f"{name} is empty")
     grid, margin = _rectangle(rows, mark, name)
-    lines = np.array([line for line, _ in rows])
-    values = np.array([numbers(row, mark) for row in grid])
+    lines, places = np.array([line for line, _ in rows]), np.arange(len(grid[0])) + margin + 1
+    notes = _passed_over("row", sorted(all_lines.difference(lines)), "a title or a note")
+    if transpose:
+        grid, lines, places = _transposed(grid, lines, places, mark)
+    row_word = "column" if transpose else "row"
+    if len(grid) > len(grid[0]):  # long runs convert faster
+        values = np.column_stack([numbers(column, mark) for column in zip(*grid, strict=True)])
+    else:
+        values = np.array([numbers(row, mark) for row in grid])
     text = np.zeros(values.shape, dtype=bool)
     for row, column in zip(*np.nonzero(np.isnan(values)), strict=True):
         text[row, column] = grid[row][column].strip().lower() not in MISSING
 
-    below = slice(1 if len(grid) > 1 else 0, None)
-    names = sum(
-        is_text and not MEASURED.fullmatch(row[0].strip())
-        for is_text, row in zip(text[below, 0], grid[below], strict=True)
-    )
-    named_rows = values.shape[1] > 1 and bool(
-        2 * names > len(grid[below]) - sum(not row[0].strip() for row in grid[below])
-    )
+    named_rows = values.shape[1] > 1 and _mostly_names(grid, text)
     corner = len(grid) > 1 and values.shape[1] > 1 and grid[0][0].strip() == ""
     if guessed := header is None:
         start = int(named_rows)
-        header = _is_header(values[:, start:], text[:, start:], corner, fits, f"{name}, row {lines[0]}")
+        place = f"{name}, {row_word} {lines[0]}"
+        header = (
+            named
+            or _is_titled_axis(grid[0][0], values[0, 1:])
+            or _is_header(values[:, start:], text[:, start:], corner, fits, place)
+        )
     top, left = int(bool(header)), int(named_rows or bool(header and corner))
-    if header and len(grid) > 2 and _holds_units(grid[1][left:], values[1, left:]):
-        top = 2
-    if header and guessed and _looks_like_wavelengths(values[top:, left:]):
+    while 0 < top < min(MOST_HEADER_ROWS, len(grid) - 1) and _describes_columns(
+        grid[top][left:], values[:, left:], top
+    ):
+        top += 1
+    if header and guessed and starts_with_wavelengths(values[top:, left:]):
         hint = "delete one of the two headers; if the row is a sample, say `header` (--header)"
-        raise DataError(f"{name}, row {lines[top]} looks like a second header, of wavelengths", hint=hint)
-    if len(grid) == top:
+        raise DataError(f"{name}, {row_word} {lines[top]} looks like a second header, of wavelengths", hint=hint)
+    body = [at for at in range(top, len(grid)) if not (header and _repeats_header(grid[at], grid[0], values[0]))]
+    notes += _passed_over(row_word, np.delete(lines, body)[1:].tolist(), MORE_HEADER)
+    if not body:
         raise DataError(f"{name} has a header but no numbers")
     table = Table(
         name,
-        np.ascontiguousarray(values[top:, left:]),
+        np.ascontiguousarray(values[body, left:]),
         columns=tuple(cell.strip() for cell in grid[0][left:]) if header else None,
-        rows=tuple(row[0].strip() for row in grid[top:]) if left else None,
+        rows=tuple(grid[row][0].strip() for row in body) if left else None,
         row_title=grid[0][0].strip() if header and left else None,
         words={
-            int(at): np.array([row[at + left].strip() for row in grid[top:]])
-            for at in np.flatnonzero(text[top:, left:].any(axis=0))
+            int(at): np.array([grid[row][at + left].strip() for row in body])
+            for at in np.flatnonzero(text[body, left:].any(axis=0))
         },
-        lines=lines[top:],
-        places=np.arange(left, values.shape[1]) + margin + 1,
+        lines=lines[body],
+        places=places[left:],
+        is_transposed=transpose,
+        disowned={
+            at: f"the header gives it the role {cell.strip()}"
+            for row in grid[2:top]
+            for at, cell in enumerate(row[left:])
+            if cell.strip() in OTHER_ROLES
+        },
+        notes=tuple(notes),
     )
     _refuse_totals(table)
     return table
+
+
+def _passed_over(word: str, lines: list[int], taken_for: str) -> list[str]:
+    listed = ", ".join(map(str, lines[:6])) + ", ..." * (len(lines) > 6)
+    return [f"{word}{'s' * (len(lines) > 1)} {listed}: passed over as {taken_for}"] if lines else []
+
+
+def _transposed(grid: list[list[str]], lines: Array, places: Array, mark: str) -> tuple[list[list[str]], Array, Array]:
+    """Row numbers before the wavelengths, as pandas and R write them, must not become the header."""
+    turned = [list(column) for column in zip(*grid, strict=True)]
+    first, second = (numbers(column[1:], mark) for column in (turned * 2)[:2])
+    skipped = int(len(turned) > 2 and counts_up(first) and (is_regular(second) or np.isnan(second).all()))
+    return turned[skipped:], places[skipped:], lines
+
+
+def _mostly_names(grid: list[list[str]], text: Array) -> bool:
+    """Whether the first column is, below the first row."""
+    below = slice(1 if len(grid) > 1 else 0, None)
+    cells = [row[0].strip() for row in grid[below]]
+    names = sum(
+        is_text and not MEASURED.fullmatch(cell) and not NO_READING.fullmatch(cell)
+        for is_text, cell in zip(text[below, 0], cells, strict=True)
+    )
+    return bool(2 * names > sum(map(bool, cells)))
+
+
+def _repeats_header(row: list[str], header: list[str], header_values: Array) -> bool:
+    """As where files were joined end to end. A few numbers may be equal by chance."""
+    return row == header and (len(header) >= PLAIN_WAVELENGTHS or bool(np.isnan(header_values).any()))
 
 
 def _count(row: list[str], mark: str) -> tuple[int, int]:
@@ -109,6 +165,10 @@ def _rectangle(rows: Rows, mark: str, name: str) -> tuple[list[list[str]], int]:
     width = max(map(_extent, grid))
     if len(grid) > 1 and len(grid[0]) == len(grid[1]) - 1 and _names_rows([row[0] for row in grid[1:]], mark):
         grid[0] = ["", *grid[0]]  # R writes no cell above the row names
+    for at in range(1, min(MOST_HEADER_ROWS, len(grid) - 1)):  # a row of units or roles may stop short
+        if _count(grid[at], mark)[1]:
+            break
+        grid[at] = grid[at] + [""] * (width - len(grid[at]))
     for (line, _), row in zip(rows, grid, strict=True):
         if len(row) < width:
             longest = next(line for line, row in rows if _extent(row) == width)
@@ -122,16 +182,23 @@ def _names_rows(cells: list[str], mark: str) -> bool:
     return bool(np.isnan(values).all() or (len(values) > 2 and np.array_equal(values, np.arange(len(values)) + 1)))
 
 
+def _is_titled_axis(corner: str, values: Array) -> bool:
+    """As `nm, 900, 950, 1000`."""
+    return len(values) > 2 and names_an_axis(corner) and in_strict_order(values)
+
+
 def _is_header(values: Array, text: Array, corner: bool, fits: Fits, place: str) -> bool:
     rows, columns = values.shape
     if rows == 1:
         return bool(text[0].all())
     first, body = values[0], values[1:]
+    if columns >= PLAIN_WAVELENGTHS and 0 < (again := (body == first).all(axis=1)).sum() < len(body) / 2:
+        body = body[~again]  # files were joined end to end
     numeric = np.isfinite(first)
     worded = text[0] & np.isfinite(body).any(axis=0)
     if worded.sum() >= max(1, numeric.sum()):
         return True
-    ordered, apart = _in_strict_order(first[numeric]), _stands_apart(first[numeric], body[:, numeric])
+    ordered, apart = in_strict_order(first[numeric]), _stands_apart(first[numeric], body[:, numeric])
     if worded.any():
         if (ordered and numeric.sum() >= PLAIN_WAVELENGTHS) or apart or (ordered and _evenly_spaced(first[numeric])):
             return True
@@ -146,7 +213,9 @@ def _is_header(values: Array, text: Array, corner: bool, fits: Fits, place: str)
                 return True
             raise DataError(f"{place} is far from the rows below: it could be a header, or a sample", hint=SETTLE)
         return False
-    if not apart and any(_in_strict_order(row) for row in body[:, numeric]):
+    if _is_second_axis(values, 1):
+        return True
+    if not apart and any(in_strict_order(row) for row in body[:, numeric]):
         return False
     even = _evenly_spaced(first[numeric])
     if numeric.sum() >= PLAIN_WAVELENGTHS and (apart or even):
@@ -157,22 +226,41 @@ def _is_header(values: Array, text: Array, corner: bool, fits: Fits, place: str)
     return False
 
 
-def _holds_units(cells: list[str], values: Array) -> bool:
+def _describes_columns(cells: list[str], values: Array, at: int) -> bool:
+    """Whether a row under the header is more of it: units, types or roles, or the same axis in another unit."""
     filled = [cell.strip() for cell in cells if cell.strip().lower() not in MISSING]
+    if np.isnan(values[at]).all():
+        has_readings = any(re.match(r"[-+<>.]?[0-9]+(?!/)", cell) for cell in filled)
+        has_words = any(cell == "-" or not NO_READING.fullmatch(cell) for cell in filled)  # a dash is also a unit
+        return len(cells) > 1 and not has_readings and (has_words or (at > 1 and not "".join(cells).strip()))
+    return _is_second_axis(values, at)
+
+
+def _is_second_axis(values: Array, at: int) -> bool:
+    """Whether the first row is wavelengths, and this one the same in another unit."""
+    axis, below = values[0, np.isfinite(values[0])], values[at:, np.isfinite(values[0])]
     return (
-        len(cells) > 1
-        and bool(filled)
-        and bool(np.isnan(values).all())
-        and not any(re.match(r"[-+<>.]?[0-9]+(?!/)", cell) for cell in filled)
+        len(axis) >= PLAIN_WAVELENGTHS
+        and is_regular(axis)
+        and starts_with_wavelengths(below)
+        and _stands_apart(below[0], below[1:])
     )
 
 
-def _looks_like_wavelengths(values: Array) -> bool:
+def starts_with_wavelengths(values: Array) -> bool:
+    """Whether the first row is an axis. Saved to a few digits, neighbouring wavelengths may be equal."""
     if len(values) < 3:
         return False
     numeric = np.isfinite(values[0])
-    first = values[0, numeric]
-    return len(first) > 2 and (first > 0).all() and _evenly_spaced(first) and _stands_apart(first, values[1:, numeric])
+    first, body = values[0, numeric], values[1:, numeric]
+    if len(first) < 3 or first[0] == first[-1]:
+        return False
+    if _stands_apart(first, body):
+        steps = np.diff(first) * np.sign(first[-1] - first[0])
+        return bool((first > 0).all() and _evenly_spaced(first)) or (
+            len(first) >= PLAIN_WAVELENGTHS and (steps >= 0).all() and not any(map(in_strict_order, body))
+        )
+    return len(first) >= PLAIN_WAVELENGTHS and is_regular(first) and not any(map(in_strict_order, body))
 
 
 def _may_be_gap(values: Array, fits: Fits) -> bool:
@@ -180,12 +268,7 @@ def _may_be_gap(values: Array, fits: Fits) -> bool:
     rows, columns = values.shape
     if fits(rows, columns) != fits(rows - 1, columns - 1):
         return fits(rows, columns)
-    return not (_in_strict_order(values[1:, 0]) or _stands_apart(values[0, 1:], values[1:, 1:]))
-
-
-def _in_strict_order(row: Array) -> bool:
-    steps = np.diff(row)
-    return bool((steps > 0).all() or (steps < 0).all())
+    return not (in_strict_order(values[1:, 0]) or _stands_apart(values[0, 1:], values[1:, 1:]))
 
 
 def _evenly_spaced(row: Array) -> bool:

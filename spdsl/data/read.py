@@ -2,21 +2,23 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from spdsl.base.arrays import Array, Labels, dense
-from spdsl.base.errors import DataError, SpdslError, suggestion
+from spdsl.base.errors import DataError, suggestion
 from spdsl.base.files import read_text
 from spdsl.base.limits import require_memory
 from spdsl.data import cells
+from spdsl.data.array_files import ARRAY_FILES, read_array
 from spdsl.data.cells import Fits
+from spdsl.data.formats import refuse_foreign
 from spdsl.data.layout import tabulate
 from spdsl.data.table import Table
+from spdsl.data.workbook import read_sheet
 
 BYTES_PER_TEXT_BYTE = 20  # a cell is a Python string while it is read
 
@@ -37,108 +39,59 @@ def split_member(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
     return Path(path), None
 
 
-def read_table(
-    path: str | os.PathLike[str], header: bool | None = None, fits: Fits = any_shape, key: str = ""
-) -> Table:
-    """Read a data file. Of several sheets or arrays, take the one after `#`, or else the one named `key`."""
-    file, member = split_member(path)
-    name = str(file)
+def require_file(file: Path) -> None:
     if not os.path.exists(file):
         beside = [entry.name for entry in file.parent.iterdir()] if os.path.isdir(file.parent) else []
         raise DataError(f"there is no file {file}", hint=suggestion(file.name, beside))
-    match file.suffix.lower():
-        case ".npy" | ".npz" | ".mat" | ".mtx" | ".mm":
-            table = as_table(read_array(file, member, key), name)
-            if not header or table.values.shape[0] < 2:
-                return table
-            labels = tuple(f"{value:.10g}" for value in dense(table.values[[0]])[0])
-            return Table(name, table.values[1:], labels)
-        case ".xlsx" | ".xlsm":
-            rows = _sheet(file, member, key)
-            separator = "\t"
-        case ".xls" | ".ods":
-            raise DataError(f"{name}: {file.suffix} files are not read", hint="save it as .xlsx or .csv")
-        case _:
-            require_memory(BYTES_PER_TEXT_BYTE * file.stat().st_size, f"reading {name}", hint="save it as .npy")
-            rows, separator = cells.split(read_text(file), name, fits)
-    return tabulate(rows, cells.decimal_mark(rows, separator, name), name, header, fits)
 
 
-def read_array(file: Path, member: str | None = None, key: str = "", prefer_cube: bool = False) -> Any:
-    """The array in a NumPy, MATLAB or Matrix Market file; a .npy file is mapped, not loaded."""
-    with library_errors(file):
-        match file.suffix.lower():
-            case ".npy":
-                return np.load(file, mmap_mode="r", allow_pickle=False)
-            case ".npz":
-                with np.load(file, allow_pickle=False) as archive:
-                    if {"format", "shape", "data"} <= set(archive):
-                        from scipy.sparse import load_npz
+def read_table(
+    path: str | os.PathLike[str],
+    header: bool | None = None,
+    fits: Fits = any_shape,
+    key: str = "",
+    *,
+    named: bool = False,
+    transpose: bool = False,
+) -> Table:
+    """Read a data file. Of several sheets or arrays, take the one after `#`, or else the one named `key`.
 
-                        return load_npz(file)
-                    return _one_of(archive, member, key, file, prefer_cube)
-            case ".mat":
-                from scipy.io import loadmat
-
-                stored = {k: v for k, v in loadmat(file).items() if k[0] != "_"}
-                stored |= {
-                    f"{k}.{part}": v.flat[0][part] for k, v in stored.items() if v.size for part in v.dtype.names or ()
-                }
-                arrays = {k: v for k, v in stored.items() if v.dtype.kind in "biufc"}
-                return _one_of(arrays, member, key, file, prefer_cube)
-            case _:
-                from scipy.io import mmread
-
-                return mmread(file)
-
-
-@contextmanager
-def library_errors(file: Path) -> Iterator[None]:
-    """Readers of binary formats raise nearly any exception on a damaged file."""
-    try:
-        yield
-    except SpdslError:
-        raise
-    except Exception as error:
-        raise DataError(f"cannot read {file}: {error}") from None
+    `header` is the user's word on the first row. `named` says that columns will be picked by name, so there is one.
+    """
+    file, member = split_member(path)
+    name = str(file)
+    require_file(file)
+    if file.suffix.lower() in ARRAY_FILES:
+        array = read_array(file, member, key)
+        table = as_table(array.T if transpose else array, name)
+        return headed(table) if (named if header is None else header) else table
+    if file.suffix.lower() in (".xlsx", ".xlsm"):
+        rows, mark, notes = read_sheet(file, member, key)
+    else:
+        refuse_foreign(file)
+        require_memory(BYTES_PER_TEXT_BYTE * file.stat().st_size, f"reading {name}", hint="save it as .npy")
+        rows, separator = cells.split(read_text(file), name, fits)
+        mark, notes = cells.decimal_mark(rows, separator, name), []
+    table = tabulate(rows, mark, name, header, fits, named=named, transpose=transpose)
+    return replace(table, notes=(*notes, *["commas are read as decimal marks"] * (mark == ","), *table.notes))
 
 
-def _one_of(arrays: Mapping[str, Any], asked: str | None, key: str, file: Path, prefer_cube: bool) -> Any:
-    cubes = [name for name in arrays if arrays[name].ndim == 3] if prefer_cube else []
-    return arrays[_member(arrays, asked, cubes[0] if len(cubes) == 1 else key, file)]
+def headed(table: Table) -> Table:
+    """An array whose first row is its columns' labels."""
+    if table.values.shape[0] < 2:
+        return table
+    return Table(table.name, table.values[1:], number_labels(dense(table.values[[0]])[0]))
 
 
-def _member(members: Mapping[str, Any], asked: str | None, key: str, file: Path) -> str:
-    if asked is not None and asked not in members:
-        raise DataError(f"{file} holds nothing named {asked}", hint=suggestion(asked, members))
-    if not members:
-        raise DataError(f"{file} holds no numbers")
-    if asked is None and key not in members and len(members) > 1:
-        first = next(iter(members))
-        raise DataError(f"{file} holds {', '.join(members)}", hint=f"name one, as in {file.name}#{first}")
-    return asked or (key if key in members else next(iter(members)))
-
-
-def _sheet(file: Path, member: str | None, key: str) -> cells.Rows:
-    from openpyxl import load_workbook
-
-    with library_errors(file), file.open("rb") as stream:
-        sheets = {}
-        for sheet in load_workbook(stream, read_only=True, data_only=True).worksheets:
-            sheet.reset_dimensions()  # some programs record the wrong size
-            grid = [["" if cell is None else str(cell) for cell in row] for row in sheet.iter_rows(values_only=True)]
-            width = max(map(len, grid), default=0)
-            rows = [(at + 1, row + [""] * (width - len(row))) for at, row in enumerate(grid) if "".join(row).strip()]
-            if rows:
-                sheets[sheet.title] = rows
-    return sheets[_member(sheets, member, key, file)]
+def number_labels(values: Array) -> tuple[str, ...]:
+    return tuple(f"{value:.10g}" for value in values)
 
 
 def as_table(value: Any, name: str) -> Table:
     """A number, list, array, sparse matrix or pandas object as a table. The value itself is never written to."""
     pandas, sparse = sys.modules.get("pandas"), sys.modules.get("scipy.sparse")
     if pandas and isinstance(value, pandas.Series | pandas.DataFrame):
-        return _from_frame(pandas.DataFrame(value), name)
+        return replace(_from_frame(pandas.DataFrame(value), name), is_frame=isinstance(value, pandas.DataFrame))
     if sparse and sparse.issparse(value) and value.dtype.kind != "c":
         return Table(name, sparse.csr_array(value.reshape(value.shape[0], -1), dtype=float, copy=True))
     require_memory(8.0 * getattr(value, "size", 0), name)
@@ -171,7 +124,7 @@ def _from_frame(frame: Any, name: str) -> Table:
     if words:
         frame = frame.copy()
         for at in words:
-            frame.isetitem(at, cells.numbers(words[at].tolist(), "."))
+            frame.isetitem(at, cells.numbers(words[at].tolist(), cells.PLAIN))
     values = np.array(frame.to_numpy(float, na_value=np.nan), order="C")
     columns = labels(frame.columns)
     if 0 in words and values.shape[1] > 1 and np.isnan(values[:, 0]).all():

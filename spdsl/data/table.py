@@ -1,7 +1,6 @@
 """A labelled table, and picking its columns and rows."""
 
 import operator
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from spdsl.base.arrays import Array, Labels, Matrix
+from spdsl.base.arrays import Array, Labels, Matrix, dense
 from spdsl.base.errors import DataError, suggestion
+from spdsl.data.words import MISSING, are_readings
 
-MISSING = frozenset({"", "?", "na", "n/a", "nan", "#n/a"})
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -37,9 +36,14 @@ class Table:
     lines: Array | None = None  # where each row is in the file
     places: Array | None = None  # where each column is in the file
     numbered: bool = False  # its rows have pandas's default index, which is not shown but can still be aligned on
+    is_frame: bool = False  # it was a DataFrame
+    is_transposed: bool = False  # its rows are the file's columns
+    axis_title: str = ""  # what the file says that its header measures
+    disowned: dict[int, str] = field(default_factory=dict)  # columns that the file says are no variables, and how
+    notes: tuple[str, ...] = ()  # what was passed over or assumed in reading it
 
     def has(self, name: str) -> bool:
-        return self._is_row_title(name) or bool(find_label(self.columns or (), name))
+        return self.is_row_title(name) or bool(find_label(self.columns or (), name))
 
     def position(self, name: str) -> int:
         if self.columns is None:
@@ -47,7 +51,7 @@ class Table:
         found = find_label(self.columns, name)
         if len(found) > 1:
             raise DataError(f'{self.name} has {len(found)} columns named "{name}"')
-        if not found and self._is_row_title(name):
+        if not found and self.is_row_title(name):
             raise DataError(f'column "{name}" of {self.name} holds text, not numbers')
         if not found:
             raise DataError(f'{self.name} has no column "{name}"', hint=suggestion(name, self.columns))
@@ -58,21 +62,27 @@ class Table:
             return False
         return not np.isin(np.char.lower(self.words[at][np.isnan(self.values[:, at])]), list(MISSING)).all()
 
+    def holds_words(self, at: int) -> bool:
+        """Whether a column is names, remarks or dates, and not numbers that were badly saved."""
+        return at in self.words and bool(np.isnan(self.values[:, at]).all()) and not are_readings(self.words[at])
+
+    def cells(self, name: str) -> Array:
+        """One column: as text if it holds any, else as numbers, with NaN for a gap."""
+        if self.is_row_title(name):
+            return np.array(self.rows)
+        return self.words[at] if self._holds_text(at := self.position(name)) else dense(self.values[:, [at]])[:, 0]
+
     def column(self, name: str) -> Array:
-        """One column with no empty cell: as text if it holds any, else as numbers."""
-        if self._is_row_title(name):
-            cells = np.array(self.rows)
-        elif self._holds_text(at := self.position(name)):
-            cells = self.words[at]
-        else:
-            return self.pick([at]).numbers()[:, 0]
+        """As `cells`, with none empty."""
+        if (cells := self.cells(name)).dtype.kind == "f":
+            return self.pick([self.position(name)]).numbers()[:, 0]
         if (cells == "").any():
-            raise DataError(f'{self._row_name(int(np.argmax(cells == "")))}, column "{name}" is empty')
+            raise DataError(f'{self.row_name(int(np.argmax(cells == "")))}, column "{name}" is empty')
         return cells
 
     def kept(self, columns: Sequence[str] = (), exclude: Sequence[str] = ()) -> list[int]:
         """The positions of the named columns, or of all, less the excluded ones."""
-        dropped = {self.position(name) for name in exclude if not self._is_row_title(name)}
+        dropped = {self.position(name) for name in exclude if not self.is_row_title(name)}
         chosen = [self.position(name) for name in columns] or range(self.values.shape[1])
         if not (kept := [at for at in chosen if at not in dropped]):
             raise DataError(f"no column of {self.name} is left")
@@ -84,6 +94,7 @@ class Table:
             values=self.values[:, columns],
             columns=self.columns and tuple(self.columns[at] for at in columns),
             words={new: self.words[old] for new, old in enumerate(columns) if old in self.words},
+            disowned={new: self.disowned[old] for new, old in enumerate(columns) if old in self.disowned},
             places=np.asarray(columns) + 1 if self.places is None else self.places[columns],
         )
 
@@ -92,12 +103,7 @@ class Table:
 
         One in which no word repeats gives the row labels, if there are none.
         """
-        worded = [
-            at
-            for at, cells in self.words.items()
-            if np.isnan(self.values[:, at]).all()
-            and not any(re.match(r"[-+<>(]? ?[.,]?[0-9#]", cell) for cell in cells)
-        ]
+        worded = [at for at in self.words if self.holds_words(at)]
         if not worded or self.columns is None or len(worded) == len(self.columns):
             return self, []
         names = next(
@@ -117,6 +123,9 @@ class Table:
         if not len(kept):
             known = suggestion(str(value), map(str, np.unique(cells)))
             raise DataError(f'no row of {self.name} has "{name}" {relation} {value}', hint=known)
+        return self.pick_rows(kept)
+
+    def pick_rows(self, kept: Array) -> "Table":
         return replace(
             self,
             values=self.values[kept],
@@ -140,8 +149,7 @@ class Table:
         if not bad.any():
             return self.values
         row, at = (int(i) for i in np.unravel_index(bad.argmax(), bad.shape))
-        label = f' ("{self.columns[at]}")' if self.columns else ""
-        cell = f"{self._row_name(row)}, column {at + 1 if self.places is None else self.places[at]}{label}"
+        cell = self.cell_name(row, at)
         if np.isinf(self.values[row, at]):
             raise DataError(f"{cell} is infinite")
         if at in self.words and (word := str(self.words[at][row])).lower() not in MISSING:
@@ -152,10 +160,19 @@ class Table:
     def _all_finite(self) -> bool:
         return bool(np.isfinite(self.values).all())
 
-    def _row_name(self, row: int) -> str:
-        return f"{self.name}, row {row + 1 if self.lines is None else self.lines[row]}"
+    def place(self, at: int) -> int:
+        """Where a column is in the file, counted from 1."""
+        return at + 1 if self.places is None else int(self.places[at])
 
-    def _is_row_title(self, name: str) -> bool:
+    def cell_name(self, row: int, at: int) -> str:
+        label = f' ("{self.columns[at]}")' if self.columns else ""
+        return f"{self.row_name(row)}, {'row' if self.is_transposed else 'column'} {self.place(at)}{label}"
+
+    def row_name(self, row: int) -> str:
+        line = row + 1 if self.lines is None else self.lines[row]
+        return f"{self.name}, {'column' if self.is_transposed else 'row'} {line}"
+
+    def is_row_title(self, name: str) -> bool:
         titled = self.row_title is not None and bool(find_label([self.row_title], name))
         return titled and name not in (self.columns or ())
 
@@ -187,3 +204,25 @@ def alignment(labels: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
             position = {label: at for at, label in enumerate(have)}
             return [position[label] for label in want]
     return None
+
+
+def refuse_partial_match(labels: Sequence[str], wanted: Sequence[str], pair: str) -> None:
+    """Unequal sets of labels may be matched by position only if no label that they share says otherwise."""
+    have, want = [label_key(label) for label in labels], [label_key(label) for label in wanted]
+    counted = [label_key(str(number)) for number in range(len(have) + 1)]
+    if (have, want) in ((counted[:-1], counted[1:]), (counted[1:], counted[:-1])):  # rows numbered from 0 and from 1
+        return
+    shared = (set(have) & set(want)) - {""}
+    moved = next(
+        (at for at, (own, other) in enumerate(zip(have, want, strict=True)) if own != other and {own, other} & shared),
+        None,
+    )
+    if moved is None:
+        return
+    odd = [f'"{label}"' for label, key in zip([*wanted, *labels], want + have, strict=True) if key not in shared]
+    cause = f"only one of them has {', '.join(odd[:6])}{', ...' * (len(odd) > 6)}" if odd else "a label is repeated"
+    raise DataError(
+        f'{pair} have labels that partly agree, in another order: "{labels[moved]}" stands against "{wanted[moved]}", '
+        f"and {cause}",
+        hint="make the labels the same, and they are aligned; to match by position, remove them from one input",
+    )

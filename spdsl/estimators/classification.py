@@ -7,13 +7,15 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from spdsl.analysis import pictures
-from spdsl.analysis.classifier import Design, fit_classifier
+from spdsl.analysis import class_plots
+from spdsl.analysis.classifier import fit_classifier
+from spdsl.analysis.design import Design
 from spdsl.base.arrays import Array
+from spdsl.estimators.convergence import warn_unfinished
 
 
 class QuadraticClassifier(ClassifierMixin, BaseEstimator):
-    """An ellipsoid around one class, or with `linear=True` a slab between two.
+    """A slab between classes or an ellipsoid around one: by default, whichever cross-validates better.
 
     docs/estimators.md describes the parameters and the fitted attributes.
     """
@@ -21,7 +23,7 @@ class QuadraticClassifier(ClassifierMixin, BaseEstimator):
     def __init__(
         self,
         *,
-        linear: bool = False,
+        linear: bool | None = None,
         gamma: float | None = None,
         trace: float | None = None,
         eccentricity: float | None = None,
@@ -44,16 +46,27 @@ class QuadraticClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """`groups` keeps replicates together while gamma is chosen."""
+        """`groups` keeps replicates together while the form, the components and gamma are chosen."""
         X, y = validate_data(self, X, y, dtype=float)
         check_classification_targets(y)
-        form = self.linear, self.gamma, self.trace, self.eccentricity, self.inside
         design = Design(
-            *form, self.preprocess, self.n_components, self.n_nonzero, self.time_limit, self.random_state or 0
+            linear=self.linear,
+            gamma=self.gamma,
+            trace=self.trace,
+            eccentricity=self.eccentricity,
+            inside=self.inside,
+            preprocess=self.preprocess,
+            components=self.n_components,
+            nonzeros=self.n_nonzero,
+            time_limit=self.time_limit,
+            seed=self.random_state or 0,
         )
         self._fitted = fit_classifier(X, y, design, None if groups is None else np.asarray(groups))
         self.classes_, self.gamma_, self.surfaces_ = self._fitted.classes, self._fitted.gamma, self._fitted.surfaces
         self.inside_ = self.classes_[[surface.inside for surface in self.surfaces_]]
+        self.linear_, self.n_components_ = self._fitted.is_linear, self._fitted.components or 0
+        if self._fitted.shortfall:
+            warn_unfinished(self, self._fitted.shortfall)
         return self
 
     def _checked(self, X: Any) -> Array:
@@ -70,6 +83,7 @@ class QuadraticClassifier(ClassifierMixin, BaseEstimator):
         return self._fitted.predict(X)
 
     def plot(self, X: Any, y: Any) -> Any:
-        """A Matplotlib figure of the decision regions, with these samples."""
+        """A Matplotlib figure of these samples: among the decision regions, or with over two features, by margin."""
         X = self._checked(X)
-        return pictures.boundary(self._fitted, X, np.asarray(y), tuple(getattr(self, "feature_names_in_", ())) or None)
+        names = tuple(getattr(self, "feature_names_in_", ())) or None
+        return class_plots.boundary(self._fitted, X, np.asarray(y), names)

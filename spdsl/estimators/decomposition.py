@@ -1,35 +1,21 @@
-"""Transformers."""
+"""Sparse principal components."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from spdsl.analysis.components import find_components
 from spdsl.analysis.paths import penalty_for
 from spdsl.analysis.plan import Plan
-from spdsl.analysis.preparation import given_covariance, moments, steps_in
+from spdsl.analysis.preparation import given_covariance, moments
+from spdsl.analysis.steps import steps_in
 from spdsl.base.arrays import Array
-from spdsl.data import preprocess
 from spdsl.data.samples import Samples
-
-
-class SNV(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """Standard normal variate: each sample to mean 0 and standard deviation 1."""
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        validate_data(self, X)
-        return self
-
-    def transform(self, X: Any) -> Array:
-        return preprocess.snv(validate_data(self, X, reset=False, dtype=float))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.requires_fit = False
-        return tags
+from spdsl.estimators.convergence import warn_unfinished
 
 
 class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -45,7 +31,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         *,
         penalty: float | None = None,
         method: str = "auto",
-        deflation: str = "projection",
+        deflation: str = "schur",
         shared: bool = False,
         bands: int | Sequence[int] | None = None,
         preprocess: str | None = None,
@@ -66,28 +52,44 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.random_state = random_state
 
     def _plan(self) -> Plan:
-        choices = self.n_components, self.n_nonzero, self.penalty, self.method, self.deflation, self.shared, self.bands
-        return Plan(*choices, self.time_limit, self.random_state or 0)
+        return Plan(
+            components=self.n_components,
+            nonzeros=self.n_nonzero,
+            penalty=self.penalty,
+            method=self.method,
+            deflation=self.deflation,
+            shared=self.shared,
+            bands=self.bands,
+            time_limit=self.time_limit,
+            seed=self.random_state or 0,
+        )
 
     def fit(self, X: Any, y: Any = None) -> Self:
         samples = Samples.of(validate_data(self, X, dtype=float, ensure_min_samples=1 if self.covariance else 2))
         prepare = given_covariance if self.covariance else moments
         self._preparation, self._covariance, _ = prepare(samples, steps_in(self.preprocess))
         found = find_components(self._covariance, self._plan())
-        self.components_, self.mean_ = found.loadings, self._preparation.mean
+        self.components_, self.weights_, self.mean_ = found.loadings, found.weights, self._preparation.mean
         self.explained_variance_ = np.array([each.variance for each in found.found])
         self.bound_ = np.array([each.bound for each in found.found], dtype=float)
         self.status_ = [each.status for each in found.found]
         self.adjusted_variance_ratio_, self.pca_variance_ratio_ = found.adjusted_ratio, found.pca_ratio
-        self.explained_variance_ratio_ = np.diff(found.adjusted_ratio, prepend=0.0)
+        self.reconstructed_variance_ratio_ = found.reconstructed_ratio
+        self.explained_variance_ratio_ = np.diff(found.reconstructed_ratio, prepend=0.0)
         names = getattr(self, "feature_names_in_", np.arange(samples.width))
         self.support_ = [names[row != 0].tolist() for row in self.components_]
         self._n_features_out = len(self.components_)
+        for note in found.notes:
+            warnings.warn(f"SparsePCA: {note}", UserWarning, stacklevel=2)
+        # Only `exact` sets out to close the gap. For the other methods an open one is no failure, unless time ran out.
+        unproven = [f"PC{at + 1}" for at, status in enumerate(self.status_) if status != "optimal"]
+        if unfinished := unproven if self.method == "exact" else found.timed_out:
+            warn_unfinished(self, f"{', '.join(unfinished)} stopped with an open gap")
         return self
 
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
-        return self._preparation(validate_data(self, X, reset=False, dtype=float)) @ self.components_.T
+        return self._preparation(validate_data(self, X, reset=False, dtype=float)) @ self.weights_.T
 
     def score(self, X: Any, y: Any = None) -> float:
         """The share of these samples' variation that lies in the span of the loadings."""

@@ -8,8 +8,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from spdsl.api.model import parse
 from spdsl.base.arrays import Array
+from spdsl.base.clock import Deadline
 from spdsl.base.errors import SolveError
 from spdsl.data.preprocess import center
+from spdsl.estimators.convergence import warn_unfinished
+from spdsl.report.tables import percent
+from spdsl.solve.options import Options
 
 DEFAULT_NONZEROS = 5
 MODEL = """
@@ -50,6 +54,7 @@ class BestSubsetRegressor(RegressorMixin, BaseEstimator):
         self.time_limit = time_limit
 
     def fit(self, X: Any, y: Any) -> Self:
+        deadline = Deadline.after(Options(time_limit=self.time_limit).time_limit)
         X, y = validate_data(self, X, y, dtype=float, y_numeric=True)
         y = y.astype(float)
         budget = (
@@ -58,7 +63,7 @@ class BestSubsetRegressor(RegressorMixin, BaseEstimator):
         data = {"X": center(X), "y": center(y[:, None])} if self.fit_intercept else {"X": X, "y": y}
         data |= {"n_nonzero": budget, "penalty": self.penalty or 0.0, "ridge": self.ridge}
         model = parse(MODEL.format(sign="nonneg" * bool(self.positive)), data)
-        result = model.solve(gap=self.gap, time_limit=self.time_limit)
+        result = model.solve(gap=self.gap, time_limit=max(deadline.remaining, self.time_limit / 10))
         if result.interrupted:
             raise KeyboardInterrupt
         if result.objective is None:
@@ -72,6 +77,8 @@ class BestSubsetRegressor(RegressorMixin, BaseEstimator):
             result.gap,
             result.status,
         )
+        if result.status != "optimal":
+            warn_unfinished(self, f"the search stopped with an open gap ({percent(result.gap)})")
         return self
 
     def predict(self, X: Any) -> Array:

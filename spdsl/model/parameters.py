@@ -1,7 +1,7 @@
 """Parameters: their values, their dimensions and labels, and their attributes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,10 @@ import numpy as np
 from spdsl.base.arrays import Labels, Matrix, dense
 from spdsl.base.errors import DataError, ModelError, Span
 from spdsl.data.cells import Fits
+from spdsl.data.layout import MORE_HEADER
 from spdsl.data.read import as_table, is_path, read_table, split_member
 from spdsl.data.symmetry import require_semidefinite, symmetrised
-from spdsl.data.table import Table, alignment
+from spdsl.data.table import Table, alignment, refuse_partial_match
 from spdsl.model import algebra
 from spdsl.model.arguments import data_of, whole_scalars
 from spdsl.model.expressions import Binder
@@ -45,7 +46,8 @@ class Parameters:
     def __init__(self, binder: Binder, inputs: Inputs) -> None:
         self.binder, self.inputs = binder, inputs
         self.labels: dict[str, tuple[tuple[str, ...], str]] = {}  # a dimension's labels, and who gave them
-        self._with_header: dict[str, Table] = {}  # so that a file which feeds several parameters is read once
+        # So that a file which feeds several parameters is read once.
+        self._with_header: dict[tuple[str, bool | None], Table] = {}
         self.notes: list[str] = []
         self._numbered: dict[str, str] = {}  # dimensions that some input has with pandas's default index
 
@@ -66,6 +68,7 @@ class Parameters:
             if not (isinstance(origin, tree.File) and origin.columns):
                 table, notes = table.without_text()
                 self.notes += notes
+            self.notes += [f"{table.name}, {note}" for note in table.notes if note.endswith(MORE_HEADER)]
             if (
                 not param.declared.dimensions
                 and table.values.shape != (1, 1)
@@ -114,20 +117,38 @@ class Parameters:
         picks = [item.value for item in (*file.columns, *file.exclude)] + [w.column for w in file.where] if file else []
         if not is_path(source):
             table = self.inputs.data[name] = source if isinstance(source, Table) else as_table(source, name)
-            return self._selected(table, file) if file and picks and all(map(table.has, picks)) else table
-        header = True if picks and file and file.header is None else file.header if file else None
+            return self._selected_in_memory(table, file) if file and picks else table
+        header = file.header if file else None
         if name not in self.inputs.files:
             try:
-                earlier = self._with_header.get(str(source)) if header else None
-                table = earlier or read_table(source, header, self._fits(param.declared), name)
+                earlier = self._with_header.get((str(source), header)) if header or picks else None
+                table = earlier or read_table(source, header, self._fits(param.declared), name, named=bool(picks))
             except DataError as error:
                 error.span = file.span if file and name not in self.inputs.data else None
                 raise
-            if header and not str(source).lower().endswith((".xlsx", ".xlsm")):
-                self._with_header[str(source)] = table
+            if (header or picks) and not str(source).lower().endswith((".xlsx", ".xlsm", ".npz", ".mat")):
+                self._with_header[str(source), header] = table
             self.inputs.files[name] = str(split_member(source)[0]), table
         table = self.inputs.files[name][1]
         return self._selected(table, file) if file else table
+
+    def _selected_in_memory(self, table: Table, file: tree.File) -> Table:
+        """A DataFrame may have had its columns chosen already. Whether its rows were, nothing shows."""
+        if not table.is_frame and not all(table.has(where.column) for where in file.where):
+            self.notes.append(f"{table.name} is given with no named columns, so `where` is not applied to it")
+            return table
+        for where in file.where:
+            if not table.has(where.column):
+                hint = "add the column; or, if its rows are chosen already, pass an array: frame.to_numpy()"
+                message = f'the DataFrame for {table.name} has no column "{where.column}", which `where` needs'
+                raise DataError(message, where.span, hint)
+        columns = file.columns if any(table.has(item.value) for item in file.columns) else ()
+        exclude = tuple(item for item in file.exclude if table.has(item.value))
+        if file.columns and not columns and table.is_frame:
+            self.notes.append(
+                f"the DataFrame for {table.name} has none of the `columns` named, so all its own are used"
+            )
+        return self._selected(table, replace(file, columns=columns, exclude=exclude))
 
     def _selected(self, table: Table, file: tree.File) -> Table:
         place: Span = file.span
@@ -216,6 +237,7 @@ class Parameters:
             order = alignment(own, wanted)
             if order is None:
                 pair = f"the rows and columns of {owner}" if owner == declared.name else f"{declared.name} and {owner}"
+                refuse_partial_match(own, wanted, pair)
                 self.notes.append(f"{pair} label {dimension.name} differently, so they are matched by position")
             elif order != sorted(order):
                 values = factor_of(node)

@@ -1,5 +1,6 @@
 """Making and saving figures, with no global Matplotlib state and no markup in users' text."""
 
+import re
 import threading
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,7 +15,12 @@ from spdsl.base.process_state import ignoring_warnings
 
 PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 MAIN, SECOND, FAINT = "#b2182b", "#2166ac", "#999999"
+NO_PIXEL = "#bbbbbb"  # white is a score of zero
+# Okabe and Ito's colours, which the colour-blind can tell apart.
+CLASS_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#000000", "#f0e442")
+MARKERS = "o^sDvP<>X"
 MOST_TICKS = 40
+MOST_LEGEND_ROWS = 16
 _drawing = threading.Lock()  # Matplotlib's figures share their fonts and their parser of maths
 
 
@@ -48,6 +54,53 @@ def new_figure(
 def text(label: Any) -> str:
     """A label that Matplotlib shows as it is."""
     return printable(str(label))[:40].replace("$", r"\$")
+
+
+def legend_text(label: Any) -> str:
+    """Matplotlib leaves a label that starts with an underscore out of a legend."""
+    return re.sub("^_", " _", text(label))
+
+
+def class_looks(classes: Array) -> list[dict[str, Any]]:
+    """A colour and a marker for each. Classes that are named by their colours in an image keep those."""
+    from matplotlib import colormaps
+
+    names, count = [str(name) for name in classes], len(classes)
+    colours: Sequence[Any] = CLASS_COLOURS
+    if all(re.fullmatch("#[0-9a-f]{6}", name) and name != "#ffffff" for name in names):
+        colours = names
+    elif count > len(CLASS_COLOURS):
+        colours = [tuple(colour) for colour in colormaps["turbo"](np.linspace(0, 1, count))]
+    return [{"color": colours[at], "marker": MARKERS[at % len(MARKERS)]} for at in range(count)]
+
+
+def point_style(count: int) -> dict[str, Any]:
+    """Smaller and fainter as points grow many; then as pixels too, so that a vector file stays small."""
+    size, alpha = (16, 0.85) if count < 500 else (7, 0.6) if count < 3000 else (2.5, 0.4)
+    return {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": count >= 3000}
+
+
+def side_legend(figure: Any, handles: Sequence[Any], labels: Sequence[str], title: str | None = None) -> None:
+    columns = -(-len(labels) // MOST_LEGEND_ROWS)
+    legend = figure.legend(handles, labels, loc="outside right center", frameon=False, title=title, ncols=columns)
+    for handle in legend.legend_handles:
+        handle.set_alpha(1)
+        if hasattr(handle, "set_sizes"):
+            handle.set_sizes([36])
+
+
+def image_size(shape: tuple[int, int], longest: float) -> tuple[float, float]:
+    """A panel's width and height, in inches, for an image of so many lines and samples."""
+    height, width = (max(0.4, side / max(shape)) * longest for side in shape)
+    return width, height
+
+
+def show_image(axes: Any, image: Array, shape: tuple[int, int], **options: Any) -> Any:
+    """With lines and samples counted from 1, as in the tables, however much the image was thinned."""
+    axes.set(xlabel="Sample", ylabel="Line")
+    axes.spines[:].set_visible(True)
+    axes.locator_params(integer=True, nbins=5)
+    return axes.imshow(image, extent=(0.5, shape[1] + 0.5, shape[0] + 0.5, 0.5), interpolation="nearest", **options)
 
 
 def finish(figure: Any, path: PathLike | None, inputs: Iterable[PathLike] = ()) -> Any:

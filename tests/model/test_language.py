@@ -125,7 +125,7 @@ def test_labels_index_align_and_show():
         subject to 0 <= w <= cap\n w["c"] == 0\n card(w) <= 1"""
     result = spdsl.parse(text, {"mu": mu, "cap": cap}).solve()
     assert (result.objective, result.support) == (approx(0.4), {"w": ["b"]})
-    renamed = spdsl.parse(text, {"mu": mu, "cap": cap.rename({"a": "z"})}).solve()
+    renamed = spdsl.parse(text, {"mu": mu, "cap": cap.rename(lambda name: f"{name} inc")}).solve()
     assert renamed.objective == approx(0.6) and "matched by position" in renamed.notes[0]
 
 

@@ -1,18 +1,20 @@
 """The estimators, against scikit-learn's checks, enumeration and closed forms."""
 
 import itertools
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from spdsl.analysis.plan import METHODS
-from spdsl.estimators import SNV, BestSubsetRegressor, QuadraticClassifier, SparsePCA
+from spdsl.estimators import MSC, SNV, BestSubsetRegressor, QuadraticClassifier, SavitzkyGolay, SparsePCA
 
 random = np.random.default_rng(0)
 X = random.normal(size=(40, 3)) @ random.normal(size=(3, 9)) + random.normal(size=(40, 9)) + 5
@@ -26,7 +28,15 @@ def best_variance(matrix, subsets):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize(
     "estimator",
-    [SNV(), SparsePCA(), BestSubsetRegressor(), QuadraticClassifier(), QuadraticClassifier(linear=True, gamma=1.0)],
+    [
+        SNV(),
+        MSC(),
+        SavitzkyGolay(0, 1, 0),
+        SparsePCA(),
+        BestSubsetRegressor(),
+        QuadraticClassifier(),
+        QuadraticClassifier(linear=True, gamma=1.0),
+    ],
     ids=str,
 )
 def test_scikit_learns_checks(estimator):
@@ -50,8 +60,7 @@ def test_each_method_gives_the_nonzeros_and_a_valid_bound(method, rows):
         assert (status == "optimal" or method not in ("auto", "exact")) and (
             status != "optimal" or variance == approx(optimum, rel=1e-4)
         )
-        projection = np.eye(9) - np.outer(loadings, loadings)
-        matrix = projection @ matrix @ projection
+        matrix = matrix - np.outer(matrix @ loadings, matrix @ loadings) / variance
 
 
 @pytest.mark.parametrize("deflation", ["projection", "schur", "orthogonal"])
@@ -88,6 +97,7 @@ def test_bands_and_a_shared_budget():
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*above every variable")
 def test_the_penalty_for_a_sparsity_or_word_that_none_gives_it():
     variances = np.array([best_variance(S, itertools.combinations(range(9), count)) for count in range(1, 10)])
     reached = {
@@ -141,3 +151,41 @@ def test_the_quadratic_form_finds_which_class_is_inside():
 def test_trace_and_eccentricity_limits_give_a_sphere():
     (surface,) = QuadraticClassifier(gamma=1.0, trace=1.0, eccentricity=1.0).fit(*ring()).surfaces_
     assert approx(np.eye(2) / 2, abs=1e-5) == surface.P
+
+
+def test_the_transformers_are_the_steps_of_the_same_name():
+    piped = make_pipeline(SavitzkyGolay(1, 5), MSC(), SparsePCA(2, 3)).fit(X[:30])
+    named = SparsePCA(2, 3, preprocess="d1:5,msc").fit(X[:30])
+    assert piped.transform(X[30:]) == approx(named.transform(X[30:]))
+
+
+NOISE = np.random.default_rng(2).normal(size=(120, 90))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "target"),
+    [
+        (SparsePCA(1, 20, method="exact", time_limit=0.2), None),
+        (SparsePCA(1, 40, time_limit=1e-9), None),
+        (BestSubsetRegressor(20, time_limit=0.5), NOISE[:, 0]),
+        (QuadraticClassifier(time_limit=1e-9), NOISE[:, 0] > 0),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_stopping_with_an_open_gap_warns(estimator, target):
+    with pytest.warns(ConvergenceWarning, match="open gap.*time_limit") as given:
+        estimator.fit(NOISE[:, 1:], target)
+    assert [each.filename for each in given] == [__file__]
+
+
+def test_a_fit_that_did_all_it_set_out_to_does_not_warn():
+    with warnings.catch_warnings(action="error"):
+        assert SparsePCA(1, 40).fit(NOISE).status_ == ["feasible"]
+        SparsePCA(2, 3, method="exact").fit(X)
+        BestSubsetRegressor(2).fit(X[:, 1:], X[:, 0])
+        QuadraticClassifier().fit(*ring())
+
+
+def test_a_penalty_above_every_variance_is_pointed_out():
+    with pytest.warns(UserWarning, match="above every variable's variance"):
+        assert np.count_nonzero(SparsePCA(1, penalty=1.01 * S.diagonal().max()).fit(X).components_) == 1

@@ -2,6 +2,7 @@
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
@@ -182,3 +183,84 @@ def test_damaged_files(tmp_path, suffix):
     (path := tmp_path / f"m{suffix}").write_bytes(np.random.default_rng(0).bytes(500))
     with pytest.raises(spdsl.DataError, match=suffix):
         read_table(path).numbers()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("t.parquet", b"PAR1\x15\x04\x15\x00", "Parquet file.*\n.*read_parquet"),
+        ("t.csv", b"PAR1\x15\x04\x15\x00", "Parquet"),
+        ("t.spc", b"\x00\x4b\x00\x80" + bytes(600), "SPC file.*\n.*as CSV"),
+        ("t.jdx", b"##TITLE=oil\n##JCAMP-DX=4.24\n##XYDATA=(X++(Y..Y))\n900 1 2 3\n", "JCAMP-DX file.*\n.*as CSV"),
+        ("t.xls", b"\xd0\xcf\x11\xe0" + bytes(20), "save it as .xlsx"),
+    ],
+)
+def test_other_formats_are_named(tmp_path, name, content, words):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(spdsl.DataError, match=words):
+        read_table(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("kind", "entry", "value"),
+    [
+        ("real", "1.5D+02", 150),
+        ("real", "2.0d-01", 0.2),
+        *(("real", entry, None) for entry in ("1,5", "1.5+102", "1.5 2")),
+        ("integer", "1.5", None),
+    ],
+)
+def test_a_matrix_market_entry_is_read_whole_or_refused(tmp_path, kind, entry, value):
+    (path := tmp_path / "m.mtx").write_text(
+        f"%%MatrixMarket matrix coordinate {kind} general\n% d\n2 2 1\n1 2 {entry}\n"
+    )
+    if value is None:
+        with pytest.raises(spdsl.DataError, match="line 4"):
+            read_table(path)
+    else:
+        assert read_table(path).values.toarray().tolist() == [[0, value], [0, 0]]
+
+
+def test_an_array_of_structs_gives_a_row_for_each(tmp_path):
+    structs = np.array([(np.arange(3.0) + at, np.ones(at + 1)) for at in range(2)], [("even", "O"), ("ragged", "O")])
+    scipy.io.savemat(tmp_path / "s.mat", {"s": structs})
+    assert read_table(tmp_path / "s.mat#s.even").values.tolist() == [[0, 1, 2], [1, 2, 3]]
+    with pytest.raises(spdsl.DataError, match="array of 2 structs"):
+        read_table(tmp_path / "s.mat#s.ragged")
+
+
+@pytest.mark.parametrize(
+    ("labels", "stops"),
+    [
+        (["D", "C", "B", "A inc"], True),
+        (["B", "C", "D", "E"], True),
+        (["B", "A", "A", "C"], True),
+        (["A inc", "B", "C", "D"], False),
+        (["w", "x", "y", "z"], False),
+    ],
+)
+def test_labels_that_partly_agree_in_another_order_stop(labels, stops):
+    text = "param a[n]\nparam b[n]\nvar x\nminimize abs(x - a' * b)"
+    data = {"a": pd.Series([1.0, 0, 0, 0], list("ABCD")), "b": pd.Series([1.0, 2, 3, 4], labels)}
+    if stops:
+        with pytest.raises(spdsl.DataError, match="partly agree"):
+            spdsl.parse(text, data)
+    else:
+        result = spdsl.parse(text, data).solve()
+        assert result["x"] == approx(1) and "by position" in result.notes[0]
+
+
+def test_a_frame_keeps_the_models_filter_or_stops():
+    def solved(picks, value):
+        return spdsl.parse(f'param A[m, n] from "t.csv" {picks}\nvar x\nminimize abs(x - sum(A))', {"A": value}).solve()
+
+    frame, where = pd.DataFrame({"a": [1.0, 2], "b": [10.0, 20], "kind": [1, 2]}), 'where "kind" == 2'
+    assert solved(f'except "kind", "gone" {where}', frame)["x"] == approx(22)
+    assert solved('except "kind", "b"', frame[["a", "b"]])["x"] == approx(3)
+    for lacking in (frame[["a", "b"]], pd.DataFrame(frame.to_numpy())):
+        with pytest.raises(spdsl.DataError, match='no column "kind"'):
+            solved(where, lacking)
+    with pytest.raises(spdsl.DataError, match='no column "c"'):
+        solved('columns "a", "c"', frame)
+    taken_whole = solved(where, frame.to_numpy())
+    assert taken_whole["x"] == approx(36) and "`where` is not applied" in taken_whole.notes[0]

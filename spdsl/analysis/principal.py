@@ -1,0 +1,33 @@
+"""Ordinary, dense principal components. No bound rests on these, so a large matrix's are found by Lanczos."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from spdsl.base.arrays import Array
+from spdsl.engines.covariance import Covariance, top_eigenpairs
+
+LANCZOS_FROM = 1000  # rows; from here a full reduction takes over 0.1 s, and cannot be stopped
+
+
+def top_pairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """The largest eigenvalues, falling, with their vectors as columns."""
+    if len(matrix) >= max(LANCZOS_FROM, 20 * count):
+        from scipy.sparse.linalg import ArpackError, eigsh
+
+        with suppress(ArpackError):
+            start = np.random.default_rng(0).normal(size=len(matrix))
+            values, vectors = eigsh(matrix, count, which="LA", v0=start, maxiter=100, tol=1e-10)
+            return values[::-1], vectors[:, ::-1]
+    return top_eigenpairs(matrix, count)
+
+
+def principal(covariance: Covariance, count: int) -> tuple[Array, Array]:
+    """The variances, and the loadings in rows; zeros beyond the number of samples."""
+    if covariance.factor is None:
+        values, vectors = top_pairs(covariance.matrix, count)
+        return values, vectors.T.copy()
+    values, vectors = top_pairs(covariance.factor @ covariance.factor.T, min(count, len(covariance.factor)))
+    rows = vectors.T @ covariance.factor
+    rows /= np.maximum(np.linalg.norm(rows, axis=1), 1e-300)[:, None]
+    return np.pad(values, (0, count - len(values))), np.pad(rows, ((0, count - len(values)), (0, 0)))
