@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 import spdsl
+from spdsl.relaxations.table import RECIPES
+from spdsl.structures.table import STRUCTURES
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
@@ -22,10 +24,13 @@ LAYERS = [
     "model",
     "passes",
     "backends",
-    "engines",
+    "search",
+    "structures",
     "relaxations",
+    "heuristics",
     "solve",
     "report",
+    "proof",
     "api",
     "analysis",
     "estimators",
@@ -36,7 +41,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_one_way(layer):
-    paths = list((ROOT / "spdsl" / layer).glob("*.py"))
+    paths = list((ROOT / "spdsl" / layer).rglob("*.py"))
     nodes = (node for path in paths for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
     imported = {
         node.module.split(".")[1]
@@ -44,6 +49,22 @@ def test_imports_point_one_way(layer):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("spdsl.")
     }
     assert paths and imported <= set(LAYERS[: LAYERS.index(layer) + 1])
+
+
+def test_the_search_names_no_structure_or_recipe():
+    words = {
+        word
+        for path in (ROOT / "spdsl" / "search").glob("*.py")
+        for word in re.findall(r"\w+", path.read_text(encoding="utf-8"))
+    }
+    literals = {
+        node.value
+        for path in (ROOT / "spdsl" / "search").glob("*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Constant)
+    }
+    assert not words & {name for each in STRUCTURES for name in (each.name, each.__name__)}
+    assert not literals & set(RECIPES)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

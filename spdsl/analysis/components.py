@@ -13,9 +13,9 @@ from spdsl.base.arrays import Array, group_sums, with_fixed_sign
 from spdsl.base.clock import Deadline
 from spdsl.base.errors import SolveError
 from spdsl.base.threads import one_thread
-from spdsl.engines import dspca, pca_points
-from spdsl.engines.covariance import Covariance, SparseEigen
-from spdsl.engines.dspca_dual import Problem
+from spdsl.structures.eigen import dspca, points
+from spdsl.structures.eigen.covariance import Covariance, SparseEigen
+from spdsl.structures.eigen.dspca_dual import DspcaProblem
 
 AUTO_EFFORT = 0.15  # for each component, in nominal seconds
 MANY_NONZEROS = 30  # beyond this a proof is seldom quick, and `auto` settles for dspca's bound
@@ -113,7 +113,7 @@ def unproven_loadings(covariance: Covariance, count: int, budget: int, deadline:
         if not covariance.diagonal.max() > 0:
             break
         found.append(
-            pca_points.find_component(SparseEigen(_in_units(covariance), budget), deadline).vector(covariance.size)
+            points.find_component(SparseEigen(_in_units(covariance), budget), deadline).vector(covariance.size)
         )
     return np.array(found) if found else np.eye(1, covariance.size)
 
@@ -164,7 +164,7 @@ def one_component(
         return Component(np.eye(1, covariance.size, 0 if earlier is None else len(earlier))[0], 0.0, 0.0, "optimal")
     if plan.method in ("gpower", "gpower-l1", "threshold"):
         support = pattern(covariance, budget, plan.penalty, plan.method, deadline)
-        loadings = pca_points.fit(SparseEigen(covariance, covariance.size), support).vector(covariance.size)
+        loadings = points.fit(SparseEigen(covariance, covariance.size), support).vector(covariance.size)
         return _with_simple_bound(covariance, loadings, len(support), deadline)
     plain = plan.penalty is None and plan.bands is None and earlier is None
     if plan.method == "auto" and plain and budget > MANY_NONZEROS:
@@ -203,11 +203,11 @@ def _with_dspca_bound(covariance: Covariance, budget: int, deadline: Deadline) -
     """Straight from the engines: here compiling a model would take as long as solving it."""
     unit, scaled = covariance.diagonal.max(), _in_units(covariance)
     with one_thread(covariance.size < 2000):
-        loadings = pca_points.find_component(SparseEigen(scaled, budget), deadline).vector(covariance.size)
+        loadings = points.find_component(SparseEigen(scaled, budget), deadline).vector(covariance.size)
         if deadline.remaining <= DSPCA_STEP_SECONDS * budget**3:
             return replace(_with_simple_bound(covariance, loadings, budget, deadline), timed_out=True)
         found = dspca.solve(
-            Problem(scaled, budget, 0.0), loadings, 1e-3, deadline, (np.inf, AUTO_EFFORT / dspca.UNIT_SECONDS)
+            DspcaProblem(scaled, budget, 0.0), loadings, 1e-3, deadline, (np.inf, AUTO_EFFORT / dspca.UNIT_SECONDS)
         )
     return _judged(covariance, loadings, unit * found.bound)
 

@@ -11,8 +11,8 @@ from spdsl.base.arrays import Array
 from spdsl.base.clock import Deadline
 from spdsl.base.errors import SolveError
 from spdsl.base.threads import one_thread
-from spdsl.engines.covariance import Covariance, SparseEigen
-from spdsl.engines.pca_points import find_component
+from spdsl.structures.eigen.covariance import Covariance, SparseEigen
+from spdsl.structures.eigen.points import find_component
 
 
 def penalty_for(covariance: Covariance, nonzeros: int, plan: Plan) -> float | None:

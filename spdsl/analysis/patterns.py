@@ -6,8 +6,8 @@ from spdsl.analysis.principal import principal, top_pairs
 from spdsl.base.arrays import Array, group_sums, largest
 from spdsl.base.clock import Deadline
 from spdsl.base.errors import ModelError
-from spdsl.engines import pca_points
-from spdsl.engines.covariance import Covariance
+from spdsl.structures.eigen import points
+from spdsl.structures.eigen.covariance import Covariance
 
 
 def pattern(covariance: Covariance, budget: int, penalty: float | None, method: str, deadline: Deadline) -> Array:
@@ -18,12 +18,12 @@ def pattern(covariance: Covariance, budget: int, penalty: float | None, method: 
         return kept if len(kept) else strongest
     norm, start = "l1" if method == "gpower-l1" else "l0", np.eye(1, covariance.size, strongest[0])[0]
     if penalty is not None:
-        return kept if len(kept := pca_points.gpower(covariance, penalty, norm, start)) else strongest
+        return kept if len(kept := points.gpower(covariance, penalty, norm, start)) else strongest
     low, high, kept = 0.0, covariance.diagonal.max() ** (0.5 if norm == "l1" else 1), np.arange(covariance.size)
     for _ in range(30):  # the penalty that leaves the fewest variables that are still enough
         if len(kept) == budget or deadline.passed:
             break
-        found = pca_points.gpower(covariance, (low + high) / 2, norm, start)
+        found = points.gpower(covariance, (low + high) / 2, norm, start)
         low, high, kept = ((low + high) / 2, high, found) if len(found) >= budget else (low, (low + high) / 2, kept)
     return kept[largest(np.abs(covariance.leading(kept, sure=False)[1]), budget)]
 

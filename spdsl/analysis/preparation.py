@@ -12,7 +12,7 @@ from spdsl.data import preprocess
 from spdsl.data.samples import Samples
 from spdsl.data.symmetry import require_semidefinite, symmetrised
 from spdsl.data.table import alignment, refuse_partial_match
-from spdsl.engines.covariance import Covariance
+from spdsl.structures.eigen.covariance import Covariance
 
 IN_CACHE = 100_000  # entries
 

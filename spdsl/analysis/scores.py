@@ -3,7 +3,7 @@
 import numpy as np
 
 from spdsl.base.arrays import Array
-from spdsl.engines.covariance import Covariance
+from spdsl.structures.eigen.covariance import Covariance
 
 # A score's variance, beside what it would be if none of its terms cancelled. Below this it is rounding alone.
 NOTHING_LEFT = 1e-13

@@ -18,15 +18,18 @@ from spdsl.base.limits import MAX_MODEL_BYTES
 from spdsl.conic.formats import format_for
 from spdsl.conic.program import ConeProgram
 from spdsl.model.parameters import Inputs
+from spdsl.proof import saved
+from spdsl.proof.verify import Verification, verify
 from spdsl.relaxations import table
-from spdsl.relaxations.context import Context, Structures
+from spdsl.relaxations.context import Context, Survey
 from spdsl.relaxations.contract import Relaxation
 from spdsl.report import explain
-from spdsl.solve import compare, relaxed, saved, strategy, sweep
+from spdsl.solve import compare, strategy, sweep
 from spdsl.solve.answer import Answer
 from spdsl.solve.options import Options, Progress
 from spdsl.solve.problem import Problem, Template
-from spdsl.solve.run import Run
+from spdsl.solve.run import lowered
+from spdsl.structures.table import Matches
 from spdsl.syntax.parser import model_too_long
 
 COMPARE_SECONDS = 20.0
@@ -85,7 +88,7 @@ class Model:
     ) -> Result:
         """Close the gap by the quickest means; or with `relax`, solve that one relaxation and recover a point."""
         options = Options(relax, solver, gap, time_limit, seed, accuracy, effort, progress=progress)
-        answer = strategy.solve(self.problem.model, self.problem.form, options)
+        answer = strategy.solve(self.problem, options)
         if answer.solver_failed and answer.status == "unknown":
             raise SolveError(f"no solver gave a usable answer: {'; '.join(answer.notes)}", hint="try another --solver")
         return self._result(answer)
@@ -106,7 +109,7 @@ class Model:
         except ModelError:
             if relax:
                 raise
-            return explain.sections(self.problem.model, Context(Structures(self.problem.form)), None)
+            return explain.sections(self.problem.model, Context(Survey(Matches(self.problem.form))), None)
         return explain.sections(self.problem.model, context, relaxation)
 
     def compare(
@@ -163,11 +166,11 @@ class Model:
             error.finished = table_of(error.finished)
             raise
 
-    def verify(self, result: PathLike | Result) -> saved.Verification:
-        """Recheck a saved result's point and certificate, with no solver."""
+    def verify(self, result: PathLike | Result, gap: float | None = None) -> Verification:
+        """Recheck a saved result's point and proof, with no solver and no search. `gap` is what counts as optimal."""
         if isinstance(result, Result):
-            return saved.verify(self.problem, json.loads(json.dumps(saved.record(result.problem, result))))
-        return saved.verify(self.problem, read_json(Path(result)))
+            return verify(self.problem, json.loads(json.dumps(saved.record(result.problem, result))), gap)
+        return verify(self.problem, read_json(Path(result)), gap)
 
 
 def _values(name: str, given: Any) -> list[Any]:
@@ -184,8 +187,7 @@ class Relaxed:
 
     def __init__(self, model: Model, relax: str) -> None:
         self.model, self._asked = model, relax
-        self._structures = Structures(model.problem.form)
-        self.name = table.choose(relax, Context(self._structures)).name
+        self.name = table.choose(relax, Context(Survey(Matches(model.problem.form)))).name
 
     def __repr__(self) -> str:
         return f"<the {self.name} relaxation of {printable(self.model.problem.template.source.name)}>"
@@ -193,14 +195,9 @@ class Relaxed:
     @cached_property
     def prepared(self) -> tuple[Context, Relaxation]:
         """As `solve` would have it, with any bounds that follow from a quickly found point."""
-        return self._prepare(only_lower=True)
-
-    def _prepare(self, only_lower: bool) -> tuple[Context, Relaxation]:
-        problem = self.model.problem
-        run = Run(problem.model, problem.form, Options(time_limit=np.inf), self._structures)
         with np.errstate(all="ignore"):
-            relaxation, context, _ = relaxed.prepare(run, self._asked, only_lower)
-        return context, relaxation
+            relaxator = lowered(self.model.problem, self._asked)
+        return relaxator.context, relaxator.relaxation
 
     def explain(self) -> str:
         return explain.as_text(explain.sections(self.model.problem.model, *self.prepared))
@@ -208,11 +205,11 @@ class Relaxed:
     @cached_property
     def _program(self) -> ConeProgram:
         """A bound may draw on the box that is known to hold the points. If it gains by that, the box is imposed."""
-        relaxation = self.prepared[1]
-        if relaxation.engine or relaxation.conic_seconds > TRIAL_SECONDS:
+        context, relaxation = self.prepared
+        if context.survey.matches.engine(relaxation.name) or relaxation.conic_seconds > TRIAL_SECONDS:
             return relaxation.program
-        # A first point narrows the box, even of a recipe whose rows do not depend on it.
-        program = (relaxation if relaxation.needs_bounds else self._prepare(only_lower=False)[1]).program
+        with np.errstate(all="ignore"):  # a first point narrows the box, even of a recipe whose rows do not use it
+            program = lowered(self.model.problem, self._asked, with_point=True).relaxation.program
         if np.array_equal(program.box, (program.lower, program.upper)):
             return program
         with np.errstate(all="ignore"):

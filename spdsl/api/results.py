@@ -8,9 +8,9 @@ from typing import Any, Generic, TypeVar, overload
 from spdsl.base.arrays import Array
 from spdsl.base.errors import suggestion
 from spdsl.base.files import PathLike, write_text
+from spdsl.proof import saved
 from spdsl.report import figures, plots, results
 from spdsl.report.tables import aligned, as_csv, as_html
-from spdsl.solve import saved
 from spdsl.solve.answer import Answer
 from spdsl.solve.compare import Declined
 from spdsl.solve.problem import Problem

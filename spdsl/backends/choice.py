@@ -1,6 +1,6 @@
 """The table of backends, and which to try for a program."""
 
-from spdsl.backends import clarabel_backend, dense_backend, osqp_backend, picos_backend, scs_backend
+from spdsl.backends import clarabel_backend, dense_backend, highs_backend, osqp_backend, picos_backend, scs_backend
 from spdsl.backends.contract import Backend
 from spdsl.base.errors import LimitError, ModelError, suggestion
 from spdsl.base.limits import fits, require_memory
@@ -15,6 +15,7 @@ BACKENDS = {
         dense_backend.BACKEND,
     )
 }
+LINEAR_BACKENDS = {highs_backend.BACKEND.name: highs_backend.BACKEND}
 NATIVE = "native"
 # PICOS finds these, but they give no dual point, and every bound is made from one.
 WITHOUT_DUALS = ("scip",)
@@ -24,12 +25,12 @@ SLOW_SECONDS = 3.0
 
 def solver_names() -> list[str]:
     found = [name for name in picos_backend.installed() if name not in WITHOUT_DUALS]
-    return list(dict.fromkeys([NATIVE, *BACKENDS, *found]))
+    return list(dict.fromkeys([NATIVE, *BACKENDS, *LINEAR_BACKENDS, *found]))
 
 
 def named(solver: str) -> Backend:
-    if solver in BACKENDS:
-        return BACKENDS[solver]
+    if backend := BACKENDS.get(solver) or LINEAR_BACKENDS.get(solver):
+        return backend
     if solver in WITHOUT_DUALS:
         raise ModelError(
             f"{solver} cannot serve: PICOS gets no dual point from it, and spdsl proves each bound from one",
@@ -49,7 +50,8 @@ def preference(program: ConeProgram) -> tuple[list[str], str]:
             return ["dense", "clarabel", "scs"], "dense normal equations suit this many unknowns and rows"
         if sparse > SLOW_SECONDS:
             return ["scs", "clarabel"], "an interior-point step would be slow at this size"
-    able = [name for name in ("clarabel", "scs", "cvxopt") if not BACKENDS[name].refusal(program)]
+    second = "highs" if program.cones.kind == "lp" else "scs"
+    able = [name for name in ("clarabel", second, "cvxopt") if not named(name).refusal(program)]
     return able, "an interior-point method is quick and accurate at this size"
 
 

@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from spdsl.backends import child, choice
-from spdsl.backends.contract import Backend, Claim, Raw, Settings
+from spdsl.backends.contract import Backend, Claim, Raw, Settings, factorisation_work
 from spdsl.base.arrays import EPS, Array, peak
 from spdsl.base.clock import NEVER, Deadline
 from spdsl.conic import duality
+from spdsl.conic.cones import triangle_size
 from spdsl.conic.dualise import Dualised, dualise
 from spdsl.conic.duality import NO_BOUND, Bound, aimless
 from spdsl.conic.intervals import implied_box
@@ -44,6 +46,8 @@ class Solution:
     units: Array | None = None  # a typical size for each unknown
     unit: float = 1.0  # a typical size for the objective
     failures: list[str] = field(default_factory=list)
+    effort: float = 0.0  # in nominal seconds
+    warm: Any = None  # what a session can start from
 
     def settled(self, accuracy: float) -> bool:
         return self.error <= accuracy or self.bound.value == np.inf or self.ray is not None
@@ -56,9 +60,10 @@ def solve(
     accuracy: float = ACCURACY,
     enough: float = np.inf,
     persistent: bool = True,
+    known_scaling: Scaling | None = None,
 ) -> Solution:
     """Solve to a relative accuracy, or until the bound reaches `enough`. Unless `persistent`, try one backend."""
-    best = Solution(solver or "clarabel")
+    best = Solution(effort=3e-4 + 3e-8 * program.rows.count)
     reduced = reduce(program)
     if reduced.conflict is not None or (program.box[0] > program.box[1]).any():
         ray = np.zeros(program.cones.rows) if reduced.conflict is None else reduced.conflict
@@ -67,7 +72,7 @@ def solve(
             return best
     small = reduced.program
     for backend in choice.candidates(small, solver)[: None if persistent else 1]:
-        scaling = by_coefficients(small)
+        scaling = known_scaling.of_part(reduced.free, reduced.kept_rows) if known_scaling else by_coefficients(small)
         for attempt in range(3):
             if deadline.passed:
                 return best
@@ -78,13 +83,18 @@ def solve(
                 _suffices, program=program, reduced=reduced, scaling=scaling, accuracy=accuracy, deadline=deadline
             )
             raw = _call(backend, scaling.apply(small), settings, deadline, check)
-            earlier = best.bound, best.error
+            earlier, best.effort = (best.bound, best.error), best.effort + _effort(small)
             _absorb(best, raw, program, reduced, scaling, accuracy, deadline)
             if (best.bound, best.error) != earlier or best.ray is not None:
                 best.solver = backend.name
             if best.ray is not None and program.cost.any():  # a solver may say this of a program with no point at all
                 anywhere = solve(aimless(program), solver, deadline, accuracy, persistent=persistent)
-                return anywhere if anywhere.bound.value == np.inf else replace(best, point=anywhere.point)
+                best = anywhere if anywhere.bound.value == np.inf else replace(best, point=anywhere.point)
+                return replace(best, effort=2 * best.effort)
+            if _box_matters(best, program, accuracy):
+                boxed = replace(program, lower=program.box[0], upper=program.box[1])
+                again = solve(boxed, solver, deadline, accuracy, enough, persistent)
+                return replace(again if again.bound.value >= best.bound.value else best, effort=2 * best.effort)
             # An objective far below its usual size was judged against that size; solving again sharpens it.
             faint = (
                 (attempt == 0 or (attempt == 1 and best.value * best.bound.value > 0 and best.settled(accuracy)))
@@ -95,7 +105,9 @@ def solve(
                 return best
             if small.rows.count > COSTLY_RETRY and best.error < min(100 * accuracy, max(accuracy, 1e-4)):
                 return best
-            if (attempt == 0 or faint) and best.point is not None and small.size > 0:
+            if attempt == 0 and known_scaling:
+                scaling = by_coefficients(small)
+            elif (attempt == 0 or faint) and best.point is not None and small.size > 0:
                 scaling = by_solution(small, best.point[reduced.free], scaling)
             else:
                 scaling = by_exponents(small)
@@ -103,6 +115,19 @@ def solve(
         if best.error < 10 * accuracy:
             break
     return best
+
+
+def _box_matters(best: Solution, program: ConeProgram, accuracy: float) -> bool:
+    """A bound above the solver's own optimum comes from the box, which the solver was not given."""
+    has_box = (program.box[0] > program.lower).any() or (program.box[1] < program.upper).any()
+    clearly_above = best.value + 10 * accuracy * max(abs(best.value), 1e-3 * best.unit)
+    return bool(has_box and clearly_above < best.bound.value < np.inf)
+
+
+def _effort(program: ConeProgram) -> float:
+    blocks = triangle_size(program.cones.semidefinite).astype(float)
+    interior = 3e-10 * float(np.sum(blocks**3)) + 3e-8 * float(np.sum(blocks**2)) + 5e-9 * factorisation_work(program)
+    return 1.2e-3 + 1e-6 * program.rows.count + 8e-6 * program.cones.rows + min(interior, 3e-4 * program.rows.count)
 
 
 def _call(

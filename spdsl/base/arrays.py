@@ -32,6 +32,13 @@ def is_definite(matrix: Array) -> bool:
     return True
 
 
+def null_basis(columns: Array) -> Array:
+    """An orthonormal basis of the vectors orthogonal to the columns."""
+    lengths = np.linalg.norm(columns, axis=0)
+    left, values, _ = np.linalg.svd(columns[:, lengths > 0] / lengths[lengths > 0])
+    return left[:, int((values > 1e-12).sum()) :]
+
+
 def runs(starts: Array, counts: Array) -> Array:
     """The ranges `start .. start + count - 1`, end to end."""
     ends = np.cumsum(counts)

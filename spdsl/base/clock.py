@@ -3,8 +3,13 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from time import perf_counter
+
+
+class TimeIsUp(Exception):
+    """Unwinds work that has nothing to hand back until it is whole."""
 
 
 @dataclass(slots=True)
@@ -37,9 +42,26 @@ class Deadline:
                 raise
             self.at, self.interrupted = 0.0, True
 
-    def share(self, fraction: float) -> "Deadline":
-        """An earlier deadline, which leaves the rest of the time to later phases."""
-        return Deadline.after(fraction * self.remaining)
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        """Inside, `check_time` raises once this deadline has passed."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
 
 
 NEVER = Deadline()
+GRACE = 0.2  # seconds; work that can wind up by itself has this long to hand back what it has
+_current: ContextVar[Deadline] = ContextVar("deadline", default=NEVER)
+
+
+def check_time(needed: float = 0.0) -> None:
+    """For loops deep in the passes and recipes; `needed` is the estimate for a step that cannot be stopped."""
+    if perf_counter() + needed > _current.get().at + GRACE:
+        raise TimeIsUp
+
+
+def postpone(seconds: float) -> None:
+    _current.get().at += seconds

@@ -223,9 +223,10 @@ def verify(
     /,
     *,
     data: Data = None,
+    gap: Annotated[float | None, Parameter(help="The gap that counts as optimal; by default 1e-4 at most.")] = None,
     as_json: Json = False,
 ) -> int:
-    """Recheck a saved result's point and certificate, with no solver."""
-    report = load(model, data_values(data)).verify(result)
+    """Recheck a saved result's point and proof, with no solver and no search."""
+    report = load(model, data_values(data)).verify(result, gap)
     emit(as_json, report.to_dict(), report)
     return int(not report.ok)

@@ -23,9 +23,9 @@ from spdsl.cli.result_files import Folder, FolderPath, PixelValues, PlotFormat, 
 from spdsl.cli.sample_files import BY_DEFAULT, Choosing, DataPath, Preprocess, say
 from spdsl.data.marks import Marks
 from spdsl.data.samples import Samples
-from spdsl.engines.covariance import Covariance
 from spdsl.report.tables import aligned, figure
 from spdsl.solve.answer import plain, support_of
+from spdsl.structures.eigen.covariance import Covariance
 
 TABLES = ("loadings.csv", "scores.csv")
 PLOTS = ("scree", "loadings", "scores", "score_images", "sparsity", "variance")

@@ -211,6 +211,19 @@ class Affine:
     def at(self, point: Array) -> Array:
         return group_sums(self.rows, self.vals * point[self.cols], len(self)) + self.const
 
+    def transposed_times(self, weights: Array, size: int, absolute: bool = False) -> Array:
+        """For each of `size` unknowns, its coefficients (or their magnitudes) summed with a weight for each row."""
+        if self.count < SMALL:
+            return group_sums(self.cols, (np.abs(self.vals) if absolute else self.vals) * weights[self.rows], size)
+        sums = np.zeros(size)
+        sums[self.variables] = self._transposed[absolute] @ weights
+        return sums
+
+    @cached_property
+    def _transposed(self) -> tuple[Matrix, Matrix]:
+        matrix = self.matrix(self.variables).T
+        return matrix, abs(matrix)
+
     def term_sizes(self, point: Array) -> Array:
         return group_sums(self.rows, np.abs(self.vals * point[self.cols]), len(self)) + np.abs(self.const)
 

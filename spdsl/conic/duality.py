@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from spdsl.base.arrays import EPS, ROUNDING, Array, group_sums
+from spdsl.base.arrays import EPS, ROUNDING, Array
 from spdsl.conic.intervals import implied_box
 from spdsl.conic.program import ConeProgram
 
@@ -68,9 +68,9 @@ def lagrangian(program: ConeProgram, dual: Array) -> Lagrangian:
     sizes = program.cones.entry_sizes(dual)
     return Lagrangian(
         program.offset - float(dual @ rows.const),
-        program.cost - group_sums(rows.cols, rows.vals * dual[rows.rows], program.size),
+        program.cost - rows.transposed_times(dual, program.size),
         abs(program.offset) + float(np.abs(dual) @ np.abs(rows.const)),
-        np.abs(program.cost) + group_sums(rows.cols, np.abs(rows.vals) * sizes[rows.rows], program.size),
+        np.abs(program.cost) + rows.transposed_times(sizes, program.size, absolute=True),
     )
 
 

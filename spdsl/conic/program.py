@@ -1,11 +1,13 @@
 """The solver-neutral conic form, and the builder that recipes write it with."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from spdsl.base.arrays import NO_INDEX, Array, Matrix
+from spdsl.base.clock import check_time
 from spdsl.base.limits import require_memory
 from spdsl.conic.affine import BYTES_PER_ENTRY, Affine
 from spdsl.conic.cones import ROOT2, Cones, packed_positions, triangle
@@ -57,6 +59,16 @@ class ConeProgram:
         if not any(block.lazy for block in self.blocks):
             return np.zeros(len(self.rows), dtype=bool)
         return np.repeat([block.lazy for block in self.blocks], [block.rows for block in self.blocks])
+
+    @property
+    def block_names(self) -> list[tuple[str, int]]:
+        """Each block's name and length. The name stays the same when other blocks are added, or reordered."""
+        seen: Counter[str] = Counter()
+        names = []
+        for block in self.blocks:
+            seen[name := f"{block.kind}: {block.maths}"] += 1
+            names.append((name if seen[name] == 1 else f"{name} ({seen[name]})", block.rows))
+        return names
 
     def restricted(self, lower: Array, upper: Array) -> "ConeProgram":
         """The program with its leading unknowns held within tighter bounds."""
@@ -172,6 +184,7 @@ class Builder:
         )
 
     def _add(self, kind: str, rows: Affine, sizes: Array, maths: str, lazy: bool = False) -> None:
+        check_time()
         if len(rows):
             self._parts[kind].append((rows, sizes, Block(maths, kind, len(rows), lazy)))
 

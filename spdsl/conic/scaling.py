@@ -10,6 +10,7 @@ from spdsl.conic.cones import Cones, Freedoms
 from spdsl.conic.program import ConeProgram
 
 NEGLIGIBLE = -3.0  # the log of a scaled entry below which its say in the scale fades
+NOISE = -28.0  # the log of an entry, beside the largest of its row and of its column, that rounding may have left
 REFITS = 5
 LARGEST_LOG = 300  # of a scale, so that products of two do not overflow
 PROJECTIONS = 50
@@ -26,6 +27,9 @@ class Scaling:
     columns: Array
     rows: Array
     objective: float
+
+    def of_part(self, columns: Array, rows: Array) -> "Scaling":
+        return Scaling(self.columns[columns], self.rows[rows], self.objective)
 
     def apply(self, program: ConeProgram) -> ConeProgram:
         rows, unit = program.rows, self.columns
@@ -70,7 +74,8 @@ def _fitted(program: ConeProgram, ends: Array, say_of_ends: float) -> Scaling:
     own = program.cones.freedoms
     first, second = (np.append(each, [own.count, own.count + 1]) for each in (own.first, own.second))
     freedoms = Freedoms(first, second, np.append(own.share, [0.5, 0.5]), own.count + 2)
-    say = np.ones(len(logs))
+    peaks = np.minimum(group_maxima(at, logs, len(rows) + 2)[at], group_maxima(cols, logs, size + 1)[cols])
+    say = np.where((logs < peaks + NOISE) & (cols < size), WEAK**2, 1.0)
     for _ in range(REFITS):
         row_logs, column_logs = _fit(at, cols, logs, weights * say, freedoms, size)
         # Small entries, rounding noise above all, must not set the scale; large ones must.

@@ -15,6 +15,7 @@ FEASIBILITY_TOLERANCE = 1e-6  # of a constraint's scale
 OBJECTIVE_DIGITS = 1e-12  # if plain arithmetic may be further off than this, the objective is worked out precisely
 LOST = 16 * EPS  # of the data's scale: an objective this small cannot be told from zero
 ZERO_ALLOWANCE = 1e-13  # of the data's scale: how far from such an objective a bound may stay
+PLAIN = 1e-11  # of the data's scale: a violation that rounding explains, at a point of ordinary size
 HUGE = 1e6  # an unknown this large can swallow the other terms of a sum
 
 
@@ -67,6 +68,18 @@ def _assess(model: BoundModel, point: Point, units: Units | None, precise: bool)
         cancels = EPS * at.size(model.objective).item() > OBJECTIVE_DIGITS * abs(objective)
         in_doubt |= cancels and violation <= FEASIBILITY_TOLERANCE
     return Assessment(objective, violation, worst, at, model.objective), in_doubt
+
+
+def is_plainly_feasible(model: BoundModel, found: Assessment) -> bool:
+    """With no help from the point's size. A system with no point can have distant points that fit it to rounding."""
+    at = found.at
+    for constraint in model.constraints:
+        if constraint.relation in ("==", "<="):
+            node, value = constraint.value, at.value(constraint.value)
+            excess = (np.abs(value) if constraint.relation == "==" else value) + EPS * at.size(node)
+            if (excess > 0).any() and (excess > PLAIN * at.in_data.of(node)).any():
+                return False
+    return found.feasible and found.violation <= PLAIN
 
 
 def _discrete_entries(model: BoundModel) -> dict[str, Array]:

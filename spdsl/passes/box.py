@@ -7,17 +7,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from spdsl.base.arrays import Array, dense
+from spdsl.base.arrays import EPS, ROUNDING, Array, dense
+from spdsl.base.clock import check_time
 from spdsl.conic.affine import Affine
+from spdsl.conic.duality import Bound
 from spdsl.conic.intervals import implied_rows, tighten
 from spdsl.passes import convex
-from spdsl.passes.convex import Box
-from spdsl.passes.form import NormalForm
+from spdsl.passes.form import Box, NormalForm
 from spdsl.passes.quadratic import Quadratic, complete_square
 
 LARGEST_ELLIPSOID = 1500
 LARGE_SYSTEM, LONG_ROW = 5000, 100  # coefficients
 SAFETY = 1e-9
+NEGLIGIBLE = 1e-8  # of a bound: less than the digits that are shown of it
 
 
 def _without_long_rows(form: NormalForm) -> NormalForm:
@@ -64,11 +66,34 @@ def derived_box(form: NormalForm, ceiling: float = np.inf, known: Box | None = N
 
 
 def least_objective(form: NormalForm, box: Box) -> float:
-    """A bound from the signs of the objective's terms alone."""
+    """A bound from the signs of the objective's terms alone; or its value, if the box fixes all of them."""
     function = form.objective
+    if (box[0] == box[1])[function.index].all() and len(function.index):
+        point = np.where(box[0] == box[1], box[0], 0.0)
+        rest = function.linear.without(box[0] == box[1]).with_const(np.zeros(1))
+        return function.at(point) + _least(rest, box) - ROUNDING * function.term_size(point)
     if function.plainly_convex:
-        return float(function.linear.interval(*box)[0][0])
-    return float(function.squares[1].interval(*box)[0][0]) if function.squares else -np.inf
+        return _least(function.linear, box)
+    return _least(function.squares[1], box) if function.matrix is None and function.squares else -np.inf
+
+
+def _least(row: Affine, box: Box) -> float:
+    row = row.merged()
+    terms = row.vals * np.where(row.vals > 0, box[0][row.cols], box[1][row.cols])
+    return float(row.const[0] + terms.sum() - ROUNDING * (np.abs(terms).sum() + abs(row.const[0]) * terms.any()))
+
+
+def certified_as_given(form: NormalForm, bound: Bound, value: float) -> bool:
+    """Whether a bound stays certified, though eigenvalues that are lost in rounding were taken to be zero.
+
+    It does if the points up to `value` lie in a box, within which those eigenvalues can add next to nothing.
+    """
+    if not bound.certified or any(row.function.convex_to_rounding for row in form.quadratics):
+        return False
+    if not (function := form.objective).convex_to_rounding or value == np.inf:
+        return True
+    reach = np.abs(np.array(derived_box(form, value + SAFETY * abs(value)))[:, function.index]).max(axis=0)
+    return bool(8 * EPS * len(reach) * np.abs(function.curvature) @ reach**2 <= NEGLIGIBLE * abs(bound.value))
 
 
 class _Ellipsoid:
@@ -76,6 +101,7 @@ class _Ellipsoid:
 
     def __init__(self, function: Quadratic) -> None:
         assert function.squares is not None
+        check_time()
         self.residuals, self.rest = function.squares
         self.axes: tuple[Affine, Array, float] | None = None
         index = function.index

@@ -2,13 +2,10 @@
 
 import numpy as np
 
-from spdsl.base.arrays import Array
 from spdsl.conic.affine import Affine
 from spdsl.conic.program import Builder, ConeProgram
-from spdsl.passes.form import NormalForm
+from spdsl.passes.form import Box, NormalForm
 from spdsl.passes.quadratic import Quadratic
-
-Box = tuple[Array, Array]
 
 
 def start(form: NormalForm, box: Box | None = None) -> Builder:

@@ -11,6 +11,8 @@ from spdsl.conic.affine import Affine
 from spdsl.model.atoms import Atom
 from spdsl.passes.quadratic import Quadratic
 
+Box = tuple[Array, Array]  # a lower and an upper bound for each unknown
+
 
 @dataclass(frozen=True, eq=False)
 class QuadraticRow:
@@ -75,7 +77,7 @@ class Report:
         return float(np.copysign(value * value, value)) if self.root else value
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class NormalForm:
     """Minimise `objective` over z, which holds the model's unknowns first and then those that the passes added."""
 
@@ -84,6 +86,7 @@ class NormalForm:
     lower: Array
     upper: Array
     two_valued: Array  # these sit at `lower` or at `upper`; indicators are among them
+    integer: Array  # these are whole numbers
     objective: Quadratic
     report: Report
     equalities: Affine  # == 0
@@ -94,6 +97,7 @@ class NormalForm:
     ranks: tuple[Epigraph, ...] = ()
     links: Links = field(default_factory=Links)
     outer_products: dict[str, str] = field(default_factory=dict)  # X was replaced by x * x'
+    origin: Affine | None = None  # once centred, the model's unknowns are `z[:own] + origin(z)`
     history: tuple[str, ...] = ()  # what each pass did
 
     @property
@@ -110,14 +114,28 @@ class NormalForm:
         return self.mask(self.links.indicator)
 
     @cached_property
+    def is_count(self) -> Array:
+        """The indicators that stand for `card`. Unlike the model's own binaries, they are only ever pushed down."""
+        return self.is_indicator & (np.arange(self.size) >= self.own)
+
+    @cached_property
+    def discrete(self) -> Array:
+        return self.two_valued | self.integer
+
+    @cached_property
+    def steps(self) -> Array:
+        """For each choice, the distance between its values."""
+        return np.where(self.two_valued[self.choices], (self.upper - self.lower)[self.choices], 1.0)
+
+    @cached_property
     def cost(self) -> Array:
         """The objective's linear coefficients, apart from those inside its squares."""
         return self.objective.linear.dense(np.arange(self.size))[0]
 
     @cached_property
     def choices(self) -> Array:
-        """The two-valued unknowns that are still open."""
-        return np.flatnonzero(self.two_valued & (self.lower < self.upper))
+        """The discrete unknowns that are still open."""
+        return np.flatnonzero(self.discrete & (self.lower < self.upper))
 
     @cached_property
     def convex_apart_from_choices(self) -> bool:
@@ -134,18 +152,39 @@ class NormalForm:
         linked = np.flatnonzero(indicator[index] >= 0)
         return Affine(linked, indicator[index][linked], np.ones(len(linked)), (indicator[index] < 0).astype(float))
 
+    @cached_property
+    def own_indicator(self) -> Array:
+        """For each unknown, an indicator that serves it alone; -1 if it has none."""
+        alone = np.bincount(self.links.indicator, minlength=self.size)[self.links.indicator] == 1
+        found = np.full(self.size, -1)
+        found[self.links.variable[alone][::-1]] = self.links.indicator[alone][::-1]
+        return found
+
     def variables_at(self, point: Array) -> dict[str, Array]:
+        if self.origin is not None:
+            point = point[: self.own] + self.origin.at(point)
         values = {name: point[index] + 0.0 for name, index in self.layout.items()}
         return values | {
             name: np.outer(values[vector], values[vector]) + 0.0 for name, vector in self.outer_products.items()
         }
 
     def point_of(self, variables: Mapping[str, Array]) -> Array:
-        """The form's unknowns for the model's values: those that the passes added are 0, but for entries under card."""
-        point = np.zeros(self.size)
+        """The form's unknowns for the model's values."""
+        point = np.clip(0.0, self.lower, self.upper)
         for name, index in self.layout.items():
             point[index] = variables[name]
+        if self.origin is not None:
+            point[: self.own] -= self.origin.at(point)
         point[self.links.variable] = self.links.entries.at(point)
+        return self.completed(point)
+
+    def completed(self, point: Array) -> Array:
+        """The point with each count and each atom's unknown as low as it may be."""
+        point = np.where(self.is_count, self.lower, point)
+        counted = self.is_count[self.links.indicator] & (point[self.links.variable] != 0)
+        point[self.links.indicator[counted]] = 1.0
+        for each in self.epigraphs:
+            point[each.output] = each.atom.evaluate(each.argument.at(point))
         return point
 
     def point_with(self, index: Array, values: Array) -> Array:
@@ -155,7 +194,7 @@ class NormalForm:
         point[self.links.indicator[point[self.links.variable] != 0]] = 1.0
         return point
 
-    def with_choices(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+    def with_choices(self, lower: Array, upper: Array) -> Box:
         """These bounds, with what the choices so far decide: above all, an entry whose indicator is off is zero."""
         off = self.links.variable[upper[self.links.indicator] == 0]
         lower, upper = lower.copy(), upper.copy()
@@ -171,7 +210,7 @@ class NormalForm:
         fixed = np.where(unknown, 0.0, lower)
         rest, known, noise = equations.without(~unknown), equations.at(fixed), 1e-12 * equations.term_sizes(fixed)
         counts = rest.row_counts()
-        alone = (counts[rest.rows] == 1) & ~self.two_valued[rest.cols]
+        alone = (counts[rest.rows] == 1) & ~self.discrete[rest.cols]
         values, index = -known[rest.rows[alone]] / rest.vals[alone] + 0.0, rest.cols[alone]
         allowed = np.clip(values, lower[index], upper[index])
         lower[index] = upper[index] = allowed
@@ -181,9 +220,9 @@ class NormalForm:
 
     @cached_property
     def _selections(self) -> Affine:
-        """The equations in which one unknown follows from two-valued ones."""
+        """The equations in which one unknown follows from discrete ones."""
         rows = self.equalities
-        return rows[np.flatnonzero((rows.without(self.two_valued).row_counts() == 1) & (rows.row_counts() > 1))]
+        return rows[np.flatnonzero((rows.without(self.discrete).row_counts() == 1) & (rows.row_counts() > 1))]
 
 
 def _beside_zero_diagonal(rows: SemidefiniteRows, lower: Array, upper: Array) -> Affine:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spdsl.base.arrays import NO_INDEX, peak
+from spdsl.base.arrays import NO_INDEX, ROUNDING, peak
 from spdsl.passes.form import NormalForm
 
 LARGEST_QUADRATIC = 2000
@@ -28,20 +28,23 @@ class Lattice:
 def objective_lattice(form: NormalForm) -> Lattice | None:
     function, fixed = form.objective, form.lower == form.upper
     ranks = form.mask(np.concatenate([NO_INDEX, *(rank.output for rank in form.ranks)]))
-    discrete = form.two_valued | fixed | ranks
+    discrete, whole = form.discrete | fixed | ranks, (form.integer & ~fixed) | ranks
     if (
         not (discrete[function.index].all() and discrete[function.linear.cols].all())
         or len(function.index) > LARGEST_QUADRATIC
     ):
         return None
-    # With z = base + width * b for whole b (0 or 1 in a product), list the coefficients of b's monomials.
-    base = np.where(discrete, form.lower, 0.0)
-    width = np.where(ranks, 1.0, np.where(discrete, form.upper, 0.0) - base)
+    # With z = base + width * b for whole b, list the coefficients of b's monomials.
+    base = np.where(discrete & ~whole, form.lower, 0.0)
+    width = np.where(whole, 1.0, np.where(discrete, form.upper, 0.0) - base)
     slopes, own = function.gradient(base) * width, width[function.index]
     products = function.hessian * np.outer(own, own)
     slopes[function.index] += np.diag(products)
-    coefficients = np.abs(np.concatenate([slopes, 2 * products[np.triu_indices(len(own), 1)]]))
+    bends = 2 * np.diag(products)[whole[function.index]]  # b^2 is b plus twice a whole number
+    coefficients = np.abs(np.concatenate([slopes, bends, 2 * products[np.triu_indices(len(own), 1)]]))
     coefficients = np.unique(coefficients[coefficients > 1e-14 * peak(coefficients)])
+    if len(coefficients) and ROUNDING * function.term_size(base) > 1e-7 * coefficients[0] / FINEST_DIVISION:
+        return None  # rounding would blur where the values lie
     for parts in range(1, FINEST_DIVISION + 1) if len(coefficients) else ():
         multiples = coefficients / coefficients[0] * parts
         if np.abs(multiples - multiples.round()).max() < 1e-12 * multiples[-1] < 1e-8:

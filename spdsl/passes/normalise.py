@@ -12,13 +12,23 @@ from spdsl.model import algebra, atoms
 from spdsl.model.arguments import probe
 from spdsl.model.bind import BoundModel, Constraint
 from spdsl.model.nodes import Chain, Node, Variable
-from spdsl.passes import rewrite, tidy
+from spdsl.passes import indicators, rewrite, tidy
 from spdsl.passes.domains import require_signs
 from spdsl.passes.form import NormalForm, QuadraticRow, Report, SemidefiniteRows
 from spdsl.passes.lower import Lowering, require_finite
 from spdsl.passes.polynomial import Polynomial
 from spdsl.passes.quadratic import Quadratic
 from spdsl.passes.unknowns import Unknowns
+
+PASSES = (
+    tidy.scale,
+    tidy.round_budgets,
+    tidy.solve_simple_quadratics,
+    tidy.expand_maxima,
+    tidy.extract_bounds,
+    indicators.link_binaries,
+    indicators.settle,
+)
 
 
 def normalise(model: BoundModel) -> NormalForm:
@@ -29,7 +39,7 @@ def normalise(model: BoundModel) -> NormalForm:
             with suppress(ModelError):
                 form = _Collector(model, defined).collect()
         form = form or _Collector(model, {}).collect()
-        for tidy_up in tidy.PASSES:
+        for tidy_up in PASSES:
             form = tidy_up(form)
     return form
 
@@ -81,26 +91,27 @@ class _Collector:
         if len(links):
             self.history.append(f"card became a sum of 0-1 indicators, over {len(links)} entries")
         return NormalForm(
-            layout,
-            own,
-            unknowns["lower"].copy(),
-            unknowns["upper"].copy(),
-            unknowns["two_valued"].copy(),
-            objective,
-            report,
-            Affine.stack(self.rows["=="] + unknowns.definitions).merged(),
-            Affine.stack(self.rows["<="]),
-            tuple(self.lower.quadratics),
-            tuple(self.semidefinite),
-            tuple(each for each in epigraphs if not isinstance(each.atom, atoms.Rank)),
-            tuple(each for each in epigraphs if isinstance(each.atom, atoms.Rank)),
-            links,
-            {
+            layout=layout,
+            own=own,
+            lower=unknowns["lower"].copy(),
+            upper=unknowns["upper"].copy(),
+            two_valued=unknowns["two_valued"].copy(),
+            integer=unknowns["integer"].copy(),
+            objective=objective,
+            report=report,
+            equalities=Affine.stack(self.rows["=="] + unknowns.definitions).merged(),
+            inequalities=Affine.stack(self.rows["<="]),
+            quadratics=tuple(self.lower.quadratics),
+            semidefinite=tuple(self.semidefinite),
+            epigraphs=tuple(each for each in epigraphs if not isinstance(each.atom, atoms.Rank)),
+            ranks=tuple(each for each in epigraphs if isinstance(each.atom, atoms.Rank)),
+            links=links,
+            outer_products={
                 matrix.name: vector.name
                 for matrix, vector in vectors.items()
                 if isinstance(matrix, Variable) and isinstance(vector, Variable)
             },
-            tuple(self.history),
+            history=tuple(self.history),
         )
 
     def _place(self, variable: Variable) -> Array:
@@ -118,7 +129,11 @@ class _Collector:
             return Quadratic(Affine.constant(0.0)), Report()
         span, report = node.span, Report(sign)
         scale, core, shift = algebra.peel(node.original)
-        if self.unknowns["two_valued"].any() and sign * scale.item() > 0 and rewrite.norm_of_affine(core):
+        if (
+            (self.unknowns["two_valued"] | self.unknowns["integer"]).any()
+            and sign * scale.item() > 0
+            and rewrite.norm_of_affine(core)
+        ):
             require_finite(bool(np.isfinite([scale, shift]).all()), span)
             node, sign, report = rewrite.squared(core, span), 1.0, Report(scale.item(), shift.item(), root=True)
             self.history.append("the objective, a 2-norm, was squared")
@@ -182,7 +197,17 @@ class _Collector:
 
     def _membership(self, rows: Affine, members: Array) -> None:
         unknowns, variables = self.unknowns, rows.as_variables()
-        if len(members) == 2 and variables is not None and not unknowns["two_valued"][variables].any():
+        fresh = variables is not None and not (unknowns["two_valued"] | unknowns["integer"])[variables].any()
+        spacing = np.unique(np.diff(members))
+        if len(members) > 2 and len(spacing) == 1:
+            if not (fresh and spacing[0] == 1 and members[0] == round(members[0])):
+                variables = unknowns.add(len(rows))
+                self.rows["=="].append(rows - members[0] - Affine.of(variables) * float(spacing[0]))
+                members = np.arange(len(members), dtype=float)
+            unknowns["lower"][variables] = np.maximum(unknowns["lower"][variables], members[0])
+            unknowns["upper"][variables], unknowns["integer"][variables] = members[-1], True
+            return
+        if len(members) == 2 and fresh and variables is not None:
             earlier = Affine.of(variables[unknowns["lower"][variables] > members[0]])
             self.rows["<="].append(-earlier)  # the only bound so far is `nonneg`
             unknowns["lower"][variables], unknowns["upper"][variables] = members

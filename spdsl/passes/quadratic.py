@@ -7,12 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from spdsl.base.arrays import EPS, NO_INDEX, ROUNDING, Array, Matrix, dense, group_sums, peak, triangular_factor
+from spdsl.base.clock import check_time
 from spdsl.base.limits import require_memory
 from spdsl.conic.affine import Affine
 from spdsl.passes.polynomial import Polynomial
 
 # Along a flat direction, terms of negative weight must be absent or large enough for their rounding to explain it.
 ABSENT, SUBSTANTIAL = 1e-10, 1e-3
+SECONDS_PER_CUBE = 1e-10  # of the side, for a dense decomposition
 SMALL_PIVOT = 1e-4  # below this, eigenvectors make rows that solvers scale better than a triangle does
 
 
@@ -119,6 +121,16 @@ class Quadratic:
             value += self.weights @ (self.factor @ own + self.offset) ** 2
         return float(value if self.matrix is None else value + own @ (self.matrix @ own))
 
+    def term_size(self, point: Array) -> float:
+        """The size of the terms that `at` adds up."""
+        own = np.abs(point[self.index])
+        size = self.linear.term_sizes(point)[0] + np.abs(self.diagonal) @ own**2
+        if self.factor is not None:
+            terms = abs(self.factor) @ own + np.abs(self.offset)
+            residuals = np.abs(self.factor @ point[self.index] + self.offset)
+            size += np.abs(self.weights) @ (terms * (residuals + ROUNDING * terms))
+        return float(size if self.matrix is None else size + own @ (abs(self.matrix) @ own))
+
     def gradient(self, point: Array) -> Array:
         own = point[self.index]
         half = self.diagonal * own + (0 if self.matrix is None else self.matrix @ own)
@@ -165,7 +177,7 @@ class Quadratic:
 
     @property
     def convex(self) -> bool:
-        return self.plainly_convex or self.squares is not None
+        return self.plainly_convex or self._root is not None
 
     @cached_property
     def squares(self) -> tuple[Affine, Affine] | None:
@@ -178,12 +190,14 @@ class Quadratic:
             return Affine.stack(parts), self.linear
         if self._root is None:
             return None
+        check_time(SECONDS_PER_CUBE * len(self.index) ** 3)
         return complete_square(self._root, self.index, np.zeros(len(self._root)), self.expanded)
 
     @cached_property
     def _root(self) -> Array | None:
         if (self.curvature < -EPS * self.magnitude).any():
             return None
+        check_time(SECONDS_PER_CUBE * len(self.index) ** 3 / 10)
         if not ((self.weights < 0).any() or (self.diagonal < 0).any()):
             return semidefinite_root(self.hessian)
         falling = replace(
@@ -194,9 +208,8 @@ class Quadratic:
     @property
     def convex_to_rounding(self) -> bool:
         """Whether `squares` rests on taking eigenvalues that are lost in rounding to be zero."""
-        if self.plainly_convex or self._root is None:
-            return False
-        return len(self._root) < len(self.index)
+        root = vars(self).get("_root")  # if it was never asked for, nothing rests on it
+        return root is not None and len(root) < len(self.index)
 
     def _factor_rows(self) -> Affine:
         roots = np.sqrt(self.weights)

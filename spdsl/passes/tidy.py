@@ -1,18 +1,18 @@
 """Exact passes from one normal form to a tidier one."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from spdsl.base.arrays import NO_INDEX, ROUNDING, Array, group_maxima
 from spdsl.conic.affine import Affine
+from spdsl.model.atoms import Magnitude, Maximum
 from spdsl.passes.form import NormalForm, QuadraticRow
 
 TIE = ROUNDING  # bounds that cross by less than this, relative to their size, are equal
 
 
-def _noted(form: NormalForm, count: int, what: str) -> NormalForm:
+def noted(form: NormalForm, count: int, what: str) -> NormalForm:
     return replace(form, history=(*form.history, f"{what} ({count})")) if count else form
 
 
@@ -31,7 +31,7 @@ def round_budgets(form: NormalForm) -> NormalForm:
     rows = Affine(
         rows.rows, rows.cols, np.where(plain[rows.rows], 1.0, rows.vals), np.where(plain, -rounded, rows.const)
     )
-    return _noted(
+    return noted(
         replace(form, inequalities=rows),
         int((plain & (limit > rounded + 1e-9)).sum()),
         "fractional budgets rounded down",
@@ -52,7 +52,13 @@ def solve_simple_quadratics(form: NormalForm) -> NormalForm:
             lower[index], upper[index] = np.maximum(lower[index], function.constant), np.minimum(upper[index], 0.0)
             continue
         # A sphere in one dimension stays a sphere, so that its recipes still apply.
-        single = row.equality and len(index) == 1 and len(form.quadratics) > 1 and not two_valued[index[0]]
+        single = (
+            row.equality
+            and len(index) == 1
+            and len(form.quadratics) > 1
+            and not form.discrete[index[0]]
+            and not two_valued[index[0]]
+        )
         if single and np.isin(function.expanded.cols, index).all() and (leading := function.curvature[0]) != 0:
             middle, free_term = -function.expanded.vals.sum() / leading / 2, function.expanded.const[0] / leading
             if middle**2 > free_term and np.isinf([lower[index], upper[index]]).all():
@@ -63,11 +69,51 @@ def solve_simple_quadratics(form: NormalForm) -> NormalForm:
     solved = len(form.quadratics) - len(kept)
     if not solved:
         return form
-    return _noted(
+    return noted(
         replace(form, lower=lower, upper=upper, two_valued=two_valued, quadratics=tuple(kept)),
         solved,
         "quadratic constraints solved outright",
     )
+
+
+def appearances(form: NormalForm) -> Array:
+    """For each unknown, in how many places other than the inequalities it stands."""
+    functions = [form.objective, *(row.function for row in form.quadratics)]
+    parts = [form.equalities, *(each.linear for each in functions), *(each.entries for each in form.semidefinite)]
+    parts += [each.argument for each in (*form.epigraphs, *form.ranks)]
+    used = [form.links.variable, *(part.variables for part in parts), *(each.index for each in functions)]
+    return np.bincount(np.concatenate(used), minlength=form.size)
+
+
+def expand_maxima(form: NormalForm) -> NormalForm:
+    """A maximum or an absolute value that is only held below a constant, or below one unknown, becomes plain rows."""
+    linear = [each for each in form.epigraphs if type(each.atom) in (Maximum, Magnitude)]
+    if not linear or not len(rows := form.inequalities):
+        return form
+    outputs = form.mask(np.concatenate([each.output for each in form.epigraphs]))
+    simple = (rows.row_counts() <= 2) & (rows.without(~outputs).row_counts() == 1)
+    entries = np.flatnonzero(simple[rows.rows] & outputs[rows.cols])
+    entry = np.full(form.size, -1)
+    entry[rows.cols[entries]] = entries
+    entry[appearances(form) + np.bincount(rows.cols, minlength=form.size) != 1] = -1
+    expanded = [each for each in linear if (entry[each.output] >= 0).all()]
+    if not expanded:
+        return form
+    gone, added = form.mask(np.concatenate([each.output for each in expanded])), []
+    for each in expanded:
+        own = entry[each.output][each.atom.groups]
+        limits = rows.without(gone)[rows.rows[own]] * (1 / rows.vals[own])
+        added += [limits + each.argument] + [limits - each.argument] * isinstance(each.atom, Magnitude)
+    kept = rows[np.flatnonzero(rows.within(~gone))]
+    joined = Affine.stack([kept, *added]).merged()
+    form = replace(
+        form,
+        lower=np.where(gone, 0.0, form.lower),
+        upper=np.where(gone, 0.0, form.upper),
+        inequalities=joined[np.flatnonzero((joined.row_counts() > 0) | (joined.const > 0))],
+        epigraphs=tuple(each for each in form.epigraphs if each not in expanded),
+    )
+    return noted(form, len(expanded), "limits on a maximum or an absolute value became rows")
 
 
 def extract_bounds(form: NormalForm) -> NormalForm:
@@ -85,17 +131,20 @@ def extract_bounds(form: NormalForm) -> NormalForm:
             np.maximum.at(lower, ones.cols[equality | (ones.vals < 0)], ends[equality | (ones.vals < 0)])
         kept.append(rows[np.flatnonzero(~single)])
         moved += int(single.sum())
-    lower, upper = _within(form, lower, upper)
-    return _noted(
+    lower, upper = within(form, lower, upper)
+    return noted(
         replace(form, lower=lower, upper=upper, equalities=kept[0], inequalities=kept[1]),
         moved,
         "rows in one unknown became bounds",
     )
 
 
-def _within(form: NormalForm, lower: Array, upper: Array) -> tuple[Array, Array]:
+def within(form: NormalForm, lower: Array, upper: Array) -> tuple[Array, Array]:
     """The form's bounds cut down to these; a two-valued unknown keeps only its values that lie within."""
     low, high = np.maximum(form.lower, lower), np.minimum(form.upper, upper)
+    if len(whole := np.flatnonzero(form.integer)):
+        low[whole] = np.ceil(low[whole] - TIE * np.abs(np.nan_to_num(low[whole], posinf=0.0, neginf=0.0))) + 0.0
+        high[whole] = np.floor(high[whole] + TIE * np.abs(np.nan_to_num(high[whole], posinf=0.0, neginf=0.0)))
     if len(two := np.flatnonzero(form.two_valued)):
         first, second = form.lower[two], form.upper[two]
         slack = TIE * (np.abs(first) + np.abs(second))
@@ -105,29 +154,6 @@ def _within(form: NormalForm, lower: Array, upper: Array) -> tuple[Array, Array]
         low[neither], high[neither] = 1.0, 0.0
     tied = (low > high) & (low - high <= TIE * np.abs(low))
     return np.where(tied, high, low), high
-
-
-def settle_indicators(form: NormalForm) -> NormalForm:
-    """Fix the indicators that bounds decide, and drop those that nothing counts."""
-    links = form.links
-    if form.contradictory or not (len(links) or form.semidefinite):
-        return form
-    lower, upper = _within(form, *form.with_choices(form.lower, form.upper))
-    if (lower > upper).any() or not len(links):
-        return replace(form, lower=lower, upper=upper)
-    lower[links.indicator[(lower[links.variable] > 0) | (upper[links.variable] < 0)]] = 1.0
-    can_vary = form.mask(links.indicator[(lower[links.variable] != 0) | (upper[links.variable] != 0)])
-    upper[form.is_indicator & ~can_vary] = 0.0
-    functions = [form.objective, *(row.function for row in form.quadratics)]
-    users = [
-        form.inequalities,
-        *(function.linear for function in functions),
-        *(each.argument for each in form.epigraphs),
-    ]
-    idle = form.is_indicator & ~form.mask(np.concatenate([part.variables for part in users]))
-    lower[idle] = np.maximum(lower[idle], upper[idle])
-    form = replace(form, lower=lower, upper=upper, links=links.only(~idle[links.indicator]))
-    return _noted(form, int(idle.sum()), "indicators that nothing counts were dropped")
 
 
 def scale(form: NormalForm) -> NormalForm:
@@ -144,12 +170,3 @@ def scale(form: NormalForm) -> NormalForm:
     return replace(
         form, objective=form.objective.scaled(1 / size), report=report, quadratics=tuple(quadratics), history=history
     )
-
-
-PASSES: tuple[Callable[[NormalForm], NormalForm], ...] = (
-    scale,
-    round_budgets,
-    solve_simple_quadratics,
-    extract_bounds,
-    settle_indicators,
-)

@@ -8,7 +8,10 @@ from spdsl.model.nodes import Apply
 from spdsl.passes.form import Links
 
 FIELDS = np.dtype(
-    [("lower", float), ("upper", float), ("two_valued", bool), ("owner", np.intp), ("indicator", np.intp)]
+    {
+        "names": ["lower", "upper", "two_valued", "integer", "owner", "indicator"],
+        "formats": [float, float, bool, bool, np.intp, np.intp],
+    }
 )
 
 
@@ -38,7 +41,7 @@ class Unknowns:
         if owner:
             self.owners.append(owner)
         new = self._table[self.size : self.size + count]
-        new["lower"], new["upper"], new["two_valued"] = lower, upper, two_valued
+        new["lower"], new["upper"], new["two_valued"], new["integer"] = lower, upper, two_valued, False
         new["owner"], new["indicator"] = len(self.owners) - 1 if owner else -1, -1
         self.size += count
         return np.arange(self.size - count, self.size)

@@ -1,1 +1,1 @@
-"""Recipes: each matches the normal form or declines with a reason."""
+"""The conic recipes: each matches the normal form or declines with a reason."""

@@ -10,20 +10,23 @@ from spdsl.base.arrays import Array, dense, triangular_factor
 from spdsl.conic.affine import Affine
 from spdsl.conic.program import Builder, ConeProgram
 from spdsl.passes import convex
-from spdsl.relaxations.ball_system import ball_engine
+from spdsl.passes.sparsity import Ball
 from spdsl.relaxations.context import Context
-from spdsl.relaxations.contract import Decline, Hints, Relaxation, Request
-from spdsl.relaxations.least_squares import LeastSquares
-from spdsl.relaxations.perspective import ridge_engine
-from spdsl.relaxations.sparsity import Ball
+from spdsl.relaxations.contract import Relaxation
+from spdsl.search.contract import NodeBound, Request
+from spdsl.structures.contract import Decline
+from spdsl.structures.least_squares.match import Squares
+from spdsl.structures.least_squares.plugin import LeastSquares
+
+CONDITION = 1e6  # of the free columns; they are projected out in floating point, which must not cost the bound
 
 
 def boolean(context: Context) -> Relaxation | Decline:
-    form, found = context.form, context.structures
+    form, found = context.form, context.survey
     if not len(form.links):
         return Decline("the model has no card")
-    if found.least_squares and (found.least_squares.problem.ridge > 0).all():
-        return _ridge(found.least_squares)
+    if isinstance(structure := found.matches.of(LeastSquares), LeastSquares) and _has_ridge(structure.squares):
+        return _ridge(structure.squares)
     linked = form.mask(form.links.variable)
     for ball in found.balls if form.objective.convex else ():
         inside = form.mask(ball.index)
@@ -52,7 +55,7 @@ def _bordered(
 
 
 def _in_ball(context: Context, ball: Ball, equations: Affine, inequalities: Affine) -> Relaxation:
-    form, found, index = context.form, context.structures, ball.index
+    form, found, index = context.form, context.survey, ball.index
     limited = index[(form.lower[index] > -1 / ball.scale) | (form.upper[index] < 1 / ball.scale)]
     height = min(len(equations) + len(inequalities) + len(limited), len(index))
     maths = "[sum(u_i * a_i * a_i'), c; c', sigma^2] >> 0"
@@ -81,12 +84,20 @@ def _in_ball(context: Context, ball: Ball, equations: Affine, inequalities: Affi
         found.entries + height**2 * len(index) / 2,
         [*found.sides, height + 1],
         dropped,
-        engine=ball_engine(found),
     )
 
 
-def _ridge(structure: LeastSquares) -> Relaxation:
-    problem = structure.problem
+def _has_ridge(squares: Squares) -> bool:
+    if not (squares.ridge[squares.counted] > 0).all() or not squares.form.is_indicator[squares.rest.cols].all():
+        return False
+    free = squares.weighted(squares.free)[:, :-1]
+    return not len(squares.free) or bool(
+        np.linalg.cond(free / np.maximum(np.linalg.norm(free, axis=0), 1e-300)) < CONDITION
+    )
+
+
+def _ridge(structure: Squares) -> Relaxation:
+    problem = structure.regression
     height = min(len(problem.target), problem.size + 1)
     maths = "[I + sum(u_i * a_i * a_i') / ridge, b; b', t] >> 0"
 
@@ -112,10 +123,10 @@ def _ridge(structure: LeastSquares) -> Relaxation:
             share,
             maths,
         )
-        return out.build((share * total + chosen.sum() * problem.penalty) * structure.unit + structure.constant)
+        return out.build((share * total + chosen.sum() * problem.penalty) * structure.unit + structure.rest.const)
 
-    def read(point: Array, request: Request) -> Hints:
-        return Hints([structure.point(point[: problem.size])])
+    def read(point: Array, request: Request) -> NodeBound:
+        return NodeBound(effort=0.0, suggestions=[structure.point(structure.counted, point[: problem.size])])
 
     lines = ["minimize t + rho * sum(u), with 0 <= u <= 1 and sum(u) <= k", maths]
     return Relaxation(
@@ -125,5 +136,5 @@ def _ridge(structure: LeastSquares) -> Relaxation:
         [height + 1],
         structure.dropped,
         read=read,
-        engine=ridge_engine(structure),
+        has_form=False,
     )

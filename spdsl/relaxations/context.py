@@ -1,58 +1,27 @@
 """What a recipe is given: the normal form, the structures found in it, and bounds on its unknowns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from spdsl.conic.affine import Affine
 from spdsl.conic.program import Builder
-from spdsl.engines.covariance import Covariance
 from spdsl.passes import box, convex
-from spdsl.passes.convex import Box
-from spdsl.passes.form import NormalForm
-from spdsl.relaxations.contract import Decline
-from spdsl.relaxations.definite import Definite, match_definite
-from spdsl.relaxations.least_squares import LeastSquares, match_equations, match_least_squares
-from spdsl.relaxations.sparsity import Ball, balls
-from spdsl.relaxations.sphere import Sphere, match_sphere
+from spdsl.passes.form import Box, NormalForm
+from spdsl.passes.sparsity import Ball, balls
+from spdsl.structures.table import Matches
 
 
-class Structures:
-    """Each is looked for once, when first asked for."""
+class Survey:
+    """What the recipes need to know of a normal form, each thing worked out once."""
 
-    def __init__(self, form: NormalForm, earlier: Covariance | None = None) -> None:
-        self.form = form
-        self.covariance = earlier  # a neighbouring model's: if it is the same, all that is known of it carries over
+    def __init__(self, matches: Matches) -> None:
+        self.matches, self.form = matches, matches.form
 
     @cached_property
     def balls(self) -> list[Ball]:
         return balls(self.form)
-
-    @cached_property
-    def sphere(self) -> Sphere | Decline:
-        found = match_sphere(self.form, self.balls)
-        if isinstance(found, Sphere):
-            if self.covariance and self.covariance.equals(found.problem.covariance):
-                found.problem = replace(found.problem, covariance=self.covariance)
-            self.covariance = found.problem.covariance
-        return found
-
-    @cached_property
-    def positive_sphere(self) -> Sphere | None:
-        return self.sphere.with_positive_part() if isinstance(self.sphere, Sphere) else None
-
-    @cached_property
-    def least_squares(self) -> LeastSquares | None:
-        return match_least_squares(self.form)
-
-    @cached_property
-    def definite(self) -> Definite | None:
-        return None if self.least_squares and self.least_squares.exact else match_definite(self.form)
-
-    @cached_property
-    def equations(self) -> LeastSquares | None:
-        return match_equations(self.form)
 
     @cached_property
     def linear_box(self) -> Box:
@@ -88,13 +57,13 @@ class Structures:
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    structures: Structures
+    survey: Survey
     ceiling: float = np.inf  # points with a larger objective need not be covered
     proven: Box | None = None  # bounds that a solver helped to prove
 
     @property
     def form(self) -> NormalForm:
-        return self.structures.form
+        return self.survey.form
 
     @cached_property
     def box(self) -> Box:
@@ -102,7 +71,7 @@ class Context:
 
     @property
     def linear_box(self) -> Box:
-        return self.structures.linear_box
+        return self.survey.linear_box
 
     def unranked(self) -> list[str]:
         return [rank.label for rank in self.form.ranks]

@@ -3,31 +3,24 @@
 Valid for x in the unit ball, since `||x||_1^2 <= card(x) ||x||_2^2`.
 """
 
-from dataclasses import asdict
-from typing import Any
-
 import numpy as np
 
-from spdsl.base.arrays import Array, largest
+from spdsl.base.arrays import Array, null_basis
 from spdsl.conic.affine import Affine
-from spdsl.conic.duality import Bound
 from spdsl.conic.program import Builder, ConeProgram
-from spdsl.engines import dspca as engine
-from spdsl.engines import pca_points
-from spdsl.engines.covariance import null_basis
-from spdsl.engines.dspca_admm import leading_vector
-from spdsl.engines.dspca_dual import MOST_COUPLED, Certificate, Problem
 from spdsl.relaxations.context import Context
-from spdsl.relaxations.contract import USUAL_ACCURACY, Decline, Engine, Hints, Outcome, Relaxation, Request
-from spdsl.relaxations.sphere import Sphere
-
-CHEAP_EFFORT = 2e6  # within this the engine goes on to full accuracy unasked
+from spdsl.relaxations.contract import Relaxation
+from spdsl.search.contract import NodeBound, Request
+from spdsl.structures.contract import Decline
+from spdsl.structures.eigen.engines import DspcaEngine
+from spdsl.structures.eigen.match import Sphere
+from spdsl.structures.eigen.plugin import Eigen
 
 
 def dspca(context: Context) -> Relaxation | Decline:
-    sphere = context.structures.sphere
-    if isinstance(sphere, Decline):
-        return sphere
+    if isinstance(found := context.survey.matches.of(Eigen), Decline):
+        return found
+    sphere = found.sphere
     problem, side = sphere.problem, len(sphere.index)
     maths = [
         "maximize trace(S * X) - rho * ||X||_1",
@@ -35,21 +28,14 @@ def dspca(context: Context) -> Relaxation | Decline:
     ]
     maths += ["V' * X * V == 0"] * (problem.orthogonal is not None)
 
-    def read(point: Array, request: Request) -> Hints:
-        return (
-            _hints(sphere, np.arange(side), point[relaxation.program.names["X"]], request)
-            if not sphere.hollow
-            else Hints()
-        )
+    def read(point: Array, request: Request) -> NodeBound:
+        if sphere.infeasible:
+            return NodeBound(effort=0.0)
+        engine = DspcaEngine(sphere)
+        return engine.points_from(np.arange(side), point[relaxation.program.names["X"]], engine.known(request), request)
 
     relaxation = Relaxation(
-        maths,
-        lambda: _program(sphere),
-        4.0 * side**2,
-        [side],
-        sphere.dropped_beside_l1,
-        read=read,
-        engine=_engine(sphere),
+        maths, lambda: _program(sphere), 4.0 * side**2, [side], sphere.dropped_beside_l1, read=read, has_form=False
     )
     return relaxation
 
@@ -94,76 +80,3 @@ def _program(sphere: Sphere) -> ConeProgram:
         if sphere.l1_limit < side:
             out.nonneg(sphere.l1_limit - norm, "||X||_1 <= t^2")
     return out.build(objective * -sphere.unit + sphere.form.objective.constant)
-
-
-def _engine(sphere: Sphere) -> Engine | None:
-    given = sphere.problem
-    if sphere.l1_limit < 1 or (given.orthogonal is not None and given.orthogonal.any(axis=1).sum() > MOST_COUPLED):
-        return None
-    problem = Problem(given.covariance, min(given.budget, sphere.l1_limit), given.penalty, given.orthogonal)
-
-    def to_form(value: float, certificate: Certificate) -> Bound:
-        if sphere.solid and sphere.l1_limit < given.budget:  # a limit on ||x||_1 does not shrink with x
-            value = max(value, problem.budget * (certificate.top_level(problem) - problem.penalty))
-        return Bound(sphere.to_form(value), True)
-
-    def solve(request: Request) -> Outcome:
-        if sphere.hollow:
-            return Outcome(
-                "native", recheck({}), {}, Hints(candidates=sphere.candidates(np.zeros(len(sphere.index)))), True
-            )
-        start = sphere.component(request.deadline).vector(given.covariance.size)
-        if not start.any():
-            start[0] = 1.0
-        found = engine.solve(
-            problem,
-            start,
-            request.accuracy or 1e-8,
-            request.deadline,
-            request.settle(CHEAP_EFFORT, engine.UNIT_SECONDS),
-        )
-        hints = _hints(sphere, found.working, found.lifted, request)
-        return Outcome(
-            "native",
-            to_form(found.bound, found.certificate),
-            asdict(found.certificate),
-            hints,
-            found.error <= 1.01 * (request.accuracy or USUAL_ACCURACY),
-        )
-
-    def recheck(saved: dict[str, Any]) -> Bound:
-        if sphere.hollow:
-            return Bound(sphere.to_form(-np.inf), True)
-        working = np.array(saved["working"], dtype=np.intp)
-        if len(np.unique(working % given.covariance.size)) < len(working):
-            raise ValueError("the working set repeats a variable")
-        block = np.array(saved["block"], float).reshape(len(working), len(working))
-        certificate = Certificate(working, block, float(saved["level"]), np.array(saved["vector"], float))
-        return to_form(certificate.bound(problem), certificate)
-
-    side = given.covariance.size
-    return Engine(solve, recheck, 2e-3 + min(1.0, 2e-8 * side**2) + 1e-9 * side**2)
-
-
-def _hints(sphere: Sphere, index: Array, lifted: Array, request: Request) -> Hints:
-    """Supports from X's diagonal and its leading eigenvector, improved by swaps."""
-    problem = sphere.problem
-    leading, weights = leading_vector(lifted), np.maximum(np.diag(lifted), 0.0)
-    count = (
-        min(problem.budget, max(1, int((weights > 1e-4 * weights.max()).sum()))) if problem.penalty else problem.budget
-    )
-    supports = [index[largest(scores.round(8), count)] for scores in (np.abs(leading), weights)]
-    relaxed = np.zeros(len(sphere.index))
-    relaxed[index] = leading
-    return rounded(sphere, supports, relaxed, request)
-
-
-def rounded(sphere: Sphere, supports: list[Array], relaxed: Array, request: Request) -> Hints:
-    best = sphere.component(request.deadline)
-    fresh = [support for support in supports if not np.array_equal(np.sort(support), best.support)]
-    found = pca_points.best_of(
-        sphere.problem, fresh, request.deadline, polished=int(len(best.support) <= pca_points.LONG_SUPPORT) * 2
-    )
-    found = pca_points.swaps(sphere.problem, found, request.deadline) if found.beats(best) else found
-    sphere.best = best = found if found.beats(best) else best
-    return Hints(sphere.candidates(relaxed)[:2], sphere.candidates(best.vector(len(relaxed))))

@@ -8,13 +8,14 @@ import numpy as np
 from spdsl.conic.program import ConeProgram
 from spdsl.passes import convex
 from spdsl.relaxations.context import Context
-from spdsl.relaxations.contract import Decline, Relaxation
+from spdsl.relaxations.contract import Relaxation
+from spdsl.structures.contract import Decline
 
 
 def l1(context: Context) -> Relaxation | Decline:
-    form, found = context.form, context.structures
-    if not len(form.links) and not form.two_valued.any():
-        return Decline("the model has no card and no two-valued unknown")
+    form, found = context.form, context.survey
+    if not len(form.links) and not form.discrete.any():
+        return Decline("the model has no card and no discrete unknown")
     if not form.objective.convex:
         return Decline("the objective is not convex")
     notes = []

@@ -9,8 +9,9 @@ from spdsl.conic.program import ConeProgram
 from spdsl.passes import convex
 from spdsl.relaxations import lifting
 from spdsl.relaxations.context import Context
-from spdsl.relaxations.contract import Decline, Relaxation
+from spdsl.relaxations.contract import Relaxation
 from spdsl.relaxations.lifting import Lifting
+from spdsl.structures.contract import Decline
 
 LIFT = "X stands for x * x': each quadratic is linear in X, and each linear equation is multiplied by x"
 STRONG_ROWS = (
@@ -22,7 +23,7 @@ STRONG_ROWS = (
 def _recipe(
     context: Context, add_rows: Callable[[Lifting], None], maths: Sequence[str], density: float, semidefinite: bool
 ) -> Relaxation | Decline:
-    form, found = context.form, context.structures
+    form, found = context.form, context.survey
     side = len(lifting.lifted_unknowns(form))
     if side == 0:
         return Decline("the model has no quadratic term to lift")
@@ -98,7 +99,7 @@ def dd(context: Context) -> Relaxation | Decline:
         first, second, between = _minors_of(lifted)
         # Each unknown is measured against its own range, so that the rows mean the same in any units.
         reach = np.maximum(*(np.abs(end[lifted.index]) for end in context.linear_box))
-        for ball in context.structures.balls:
+        for ball in context.survey.balls:
             reach[np.searchsorted(lifted.index, ball.index)] = 1 / ball.scale
         reach = np.append(1.0, np.where(np.isfinite(reach) & (reach > 0), reach, 1.0))
         i, j = np.triu_indices(len(reach), 1)

@@ -12,9 +12,9 @@ from spdsl.conic.program import ConeProgram
 from spdsl.passes import convex
 from spdsl.passes.form import NormalForm
 from spdsl.passes.quadratic import Quadratic
+from spdsl.passes.sparsity import Ball, not_zero, sparsity
 from spdsl.relaxations.context import Context, link_by_bounds
-from spdsl.relaxations.contract import Hints, Request
-from spdsl.relaxations.sparsity import Ball, not_zero, sparsity
+from spdsl.search.contract import NodeBound, Request
 
 MOST_PRODUCT_ENTRIES = 2e5  # for products of general inequalities; products of bounds are always taken
 DRAWS = 8
@@ -84,7 +84,7 @@ class Lifting:
         ):
             add(self.times(Affine.of(chosen) - low[chosen], high[chosen] - Affine.of(chosen)), maths)
         link_by_bounds(out, form, (lower, upper))
-        for ball in self.context.structures.balls:
+        for ball in self.context.survey.balls:
             places = np.searchsorted(index, ball.index)
             out.traces.append((self.matrix[np.ix_(places, places)], float(ball.scale.min()) ** -2))
 
@@ -108,7 +108,7 @@ class Lifting:
     @property
     def in_sparse_balls(self) -> bool:
         """Whether the ball rows reach all of X. They then hold most of it at zero, with no help from other cones."""
-        in_balls = np.concatenate([NO_INDEX, *(ball.index for ball in self.context.structures.balls)])
+        in_balls = np.concatenate([NO_INDEX, *(ball.index for ball in self.context.survey.balls)])
         return bool((self.form.mask(in_balls) & self.form.mask(self.form.links.variable))[self.index].all())
 
     def add_products(self) -> None:
@@ -127,7 +127,7 @@ class Lifting:
         self.out.nonneg(self.times(joined[i], joined[j]), "products of pairs of linear bounds")
 
     def add_ball_rows(self, linear_only: bool = False) -> None:
-        for ball in self.context.structures.balls:
+        for ball in self.context.survey.balls:
             if self.form.mask(self.form.links.variable)[ball.index].any():
                 self._ball_rows(ball, linear_only)
 
@@ -165,7 +165,7 @@ class Lifting:
         return program.restricted(np.where(zero, 0.0, -np.inf), np.where(zero, 0.0, np.inf))
 
 
-def hints(form: NormalForm, point: Array, matrix: Array, request: Request) -> Hints:
+def hints(form: NormalForm, point: Array, matrix: Array, request: Request) -> NodeBound:
     """x itself; X's leading direction, as a symmetric problem leaves x at 0; and draws with mean x and moments X."""
     index, base = lifted_unknowns(form), point[: form.size]
     x = base[index]
@@ -181,4 +181,4 @@ def hints(form: NormalForm, point: Array, matrix: Array, request: Request) -> Hi
         ]
     found = np.tile(base, (len(shifts), 1))
     found[:, index] += shifts
-    return Hints(list(found))
+    return NodeBound(effort=0.0, suggestions=list(found))

@@ -12,11 +12,12 @@ from spdsl.model.atoms import Spectral
 from spdsl.passes import convex
 from spdsl.passes.form import Epigraph
 from spdsl.relaxations.context import Context
-from spdsl.relaxations.contract import Decline, Relaxation
+from spdsl.relaxations.contract import Relaxation
+from spdsl.structures.contract import Decline
 
 
 def nuclear(context: Context) -> Relaxation | Decline:
-    form, found = context.form, context.structures
+    form, found = context.form, context.survey
     if not form.ranks:
         return Decline("the model has no rank")
     if not form.objective.convex:
@@ -69,7 +70,7 @@ def _spectral_limits(context: Context, rank: Epigraph) -> Array:
     for each in form.epigraphs:
         if isinstance(each.atom, Spectral) and each.atom.shape == rank.atom.shape and each.argument.same_as(rows):
             limits = np.minimum(limits, context.box[1][each.output])
-    for ball in context.structures.balls:
+    for ball in context.survey.balls:
         if rows.within(form.mask(ball.index)).all() and (rows.row_counts() <= 1).all() and not rows.const.any():
             stretch = np.bincount(rows.cols, rows.vals**2, form.size)[ball.index] / ball.scale**2
             limits = np.minimum(limits, np.sqrt(stretch.max()))

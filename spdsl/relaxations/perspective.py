@@ -4,31 +4,29 @@ Valid because the two are equal where u is 1, and w is 0 where u is 0.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
 
 import numpy as np
 
-from spdsl.base.arrays import Array, largest
+from spdsl.base.arrays import Array
+from spdsl.base.clock import check_time
 from spdsl.conic.affine import Affine
-from spdsl.conic.duality import Bound
 from spdsl.conic.intervals import square_interval
 from spdsl.conic.program import ConeProgram
-from spdsl.engines import perspective as engine
-from spdsl.engines.diagonal import largest_weights
-from spdsl.engines.regression import stepwise
 from spdsl.passes import convex
+from spdsl.passes.diagonal import largest_weights
 from spdsl.passes.form import NormalForm
 from spdsl.passes.quadratic import Quadratic, compressed, semidefinite_root
-from spdsl.relaxations.ball_system import ball_engine
 from spdsl.relaxations.context import Context, link_by_bounds
-from spdsl.relaxations.contract import Decline, Engine, Hints, Outcome, Relaxation, Request
-from spdsl.relaxations.least_squares import LeastSquares
+from spdsl.relaxations.contract import Relaxation
+from spdsl.structures.contract import Decline
 
+SECONDS_PER_CUBE = 1e-9  # of the side, for an extraction
 LARGEST_EXTRACTION = 1500
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
+class Diagonal:
     """`||residuals||^2 + rest + weights @ z[variables]^2`."""
 
     residuals: Affine
@@ -38,7 +36,7 @@ class Split:
 
 
 def perspective(context: Context) -> Relaxation | Decline:
-    form, found = context.form, context.structures
+    form, found = context.form, context.survey
     if not len(form.links):
         return Decline("the model has no card")
     maths = [
@@ -46,26 +44,29 @@ def perspective(context: Context) -> Relaxation | Decline:
         "w_i^2 becomes s_i, with w_i^2 <= s_i * u_i and 0 <= u_i <= 1",
     ]
     functions = [form.objective, *(row.function for row in form.quadratics)]
-    native = (
-        ridge_engine(found.least_squares) if found.least_squares and found.least_squares.exact else ball_engine(found)
+    if not form.objective.convex:
+        return Decline("the objective is not convex")
+    no_diagonal = Decline(
+        "needs a ball, a ridge, or another convex quadratic that curves in each of some entries under card"
     )
-    if not native:
-        if not form.objective.convex:
-            return Decline("the objective is not convex")
-        splits = [_split(form, function) for function in functions]
-        if not any(splits):
-            return Decline(
-                "needs a ball, a ridge, or another convex quadratic that curves in each of some entries under card"
-            )
+    if not any(len(function.index) for function in functions):
+        return no_diagonal
 
-    def build() -> ConeProgram:
-        return _program(context, functions, [_split(form, function) for function in functions] if native else splits)
+    @cache
+    def splits() -> list[Diagonal | None]:
+        return [_split(form, function) for function in functions]
 
-    dropped = context.not_convex() + context.unranked()
-    return Relaxation(maths, build, found.entries + 6 * len(form.links), found.sides, dropped, engine=native)
+    return Relaxation(
+        maths,
+        lambda: _program(context, functions, splits()),
+        found.entries + 6 * len(form.links),
+        found.sides,
+        context.not_convex() + context.unranked(),
+        declines=lambda: None if any(splits()) else no_diagonal,
+    )
 
 
-def _program(context: Context, functions: list[Quadratic], splits: list[Split | None]) -> ConeProgram:
+def _program(context: Context, functions: list[Quadratic], splits: list[Diagonal | None]) -> ConeProgram:
     form, links = context.form, context.form.links
     out = convex.start(form, context.box)
     squared = np.unique(np.concatenate([split.variables for split in splits if split]))
@@ -84,7 +85,7 @@ def _program(context: Context, functions: list[Quadratic], splits: list[Split | 
     )
     link_by_bounds(out, form, context.linear_box)
 
-    def parts(function: Quadratic, split: Split | None) -> tuple[Affine, Affine] | None:
+    def parts(function: Quadratic, split: Diagonal | None) -> tuple[Affine, Affine] | None:
         return (
             (split.residuals, split.rest + (Affine.of(above[split.variables]) * split.weights).sum())
             if split
@@ -98,23 +99,24 @@ def _program(context: Context, functions: list[Quadratic], splits: list[Split | 
     return out.build(rest + convex.above_squares(out, residuals, "t >= the objective's other squares"))
 
 
-def _split(form: NormalForm, function: Quadratic) -> Split | None:
+def _split(form: NormalForm, function: Quadratic) -> Diagonal | None:
     outright = form.mask(form.links.variable)[function.index] & (function.diagonal > 0)
     if outright.any() and (rest := replace(function, diagonal=function.diagonal * ~outright).squares):
         # A ridge is the diagonal. Squares of a few single unknowns among other rows are not, so then extract.
         if function.is_diagonal or outright.sum() == form.mask(form.links.variable)[function.index].sum():
-            return Split(*rest, function.index[outright], function.diagonal[outright])
-        return _extracted(form, function) or Split(*rest, function.index[outright], function.diagonal[outright])
+            return Diagonal(*rest, function.index[outright], function.diagonal[outright])
+        return _extracted(form, function) or Diagonal(*rest, function.index[outright], function.diagonal[outright])
     return _extracted(form, function)
 
 
-def _extracted(form: NormalForm, function: Quadratic) -> Split | None:
+def _extracted(form: NormalForm, function: Quadratic) -> Diagonal | None:
     """With v the residuals and each entry `w = g'v + w0`, `||v||^2 = v'(I - G'DG)v + sum d (w - w0)^2`."""
     index, links = function.index, form.links
     variables, first = np.unique(links.variable, return_index=True)
     usable = np.flatnonzero(links.entries[first].within(form.mask(index)))
     if not 0 < len(usable) <= LARGEST_EXTRACTION or len(index) > LARGEST_EXTRACTION or function.squares is None:
         return None
+    check_time(SECONDS_PER_CUBE * len(index) ** 3)
     (residuals, rest), entries = function.squares, links.entries[first[usable]]
     root, wanted = residuals.dense(index), entries.dense(index)
     unit = np.maximum(np.linalg.norm(root, axis=0), 1e-100)
@@ -129,34 +131,4 @@ def _extracted(form: NormalForm, function: Quadratic) -> Split | None:
         return None
     short = compressed(remainder @ np.column_stack([root, residuals.const]), index)
     rest = rest + (Affine.of(variables) * (-2 * weights * centre)).sum() + weights @ centre**2
-    return Split(short, rest, variables, weights)
-
-
-def ridge_engine(structure: LeastSquares) -> Engine | None:
-    problem = structure.problem
-    if not (problem.ridge > 0).all():
-        return None
-
-    def solve(request: Request) -> Outcome:
-        accuracy, best = request.accuracy or 1e-8, structure.fit(request.deadline)
-        found = engine.solve(problem, best.vector(problem.size), accuracy, request.deadline)
-        support = largest(
-            found.indicators, min(problem.budget, int((found.indicators > (0.5 if problem.penalty else 0)).sum()))
-        )
-        rounded = stepwise(problem, support, request.deadline)
-        hints = Hints(
-            [structure.point(found.coefficients)],
-            [structure.point(fit.vector(problem.size)) for fit in (best, rounded)],
-        )
-        return Outcome(
-            "native",
-            Bound(structure.to_form(found.bound), True),
-            {"residual": found.residual},
-            hints,
-            found.error <= max(accuracy, 1e-6),
-        )
-
-    def recheck(certificate: dict[str, Any]) -> Bound:
-        return Bound(structure.to_form(engine.dual_bound(problem, np.array(certificate["residual"], float))[0]), True)
-
-    return Engine(solve, recheck, 1e-8 * problem.matrix.size)
+    return Diagonal(short, rest, variables, weights)

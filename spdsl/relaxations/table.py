@@ -8,7 +8,8 @@ from spdsl.conic.cones import CONE_ORDER
 from spdsl.conic.intervals import within_cone
 from spdsl.relaxations import boolean, convex, dspca, eigen, l1, lifted, nuclear, perspective
 from spdsl.relaxations.context import Context
-from spdsl.relaxations.contract import Decline, Relaxation
+from spdsl.relaxations.contract import Relaxation
+from spdsl.structures.contract import Decline
 
 AFFORDABLE_SECONDS = 5.0
 
@@ -17,21 +18,23 @@ AFFORDABLE_SECONDS = 5.0
 class Recipe:
     cone: str  # what the recipe itself needs; the model's own cones come on top
     match: Callable[[Context], Relaxation | Decline]
+    share: float  # of the effort in plain `solve`, until its bound speaks for it; small if another is usually better
 
 
 RECIPES = {
-    "convex": Recipe("lp", convex.convex),
-    "nuclear": Recipe("sdp", nuclear.nuclear),
-    "strong": Recipe("sdp", lifted.strong),
-    "dspca": Recipe("sdp", dspca.dspca),
-    "eigen": Recipe("sdp", eigen.eigen),
-    "shor": Recipe("sdp", lifted.shor),
-    "perspective": Recipe("socp", perspective.perspective),
-    "boolean": Recipe("sdp", boolean.boolean),
-    "minors": Recipe("socp", lifted.minors),
-    "l1": Recipe("lp", l1.l1),
-    "dd": Recipe("lp", lifted.dd),
+    "convex": Recipe("lp", convex.convex, 1.0),
+    "nuclear": Recipe("sdp", nuclear.nuclear, 0.5),
+    "strong": Recipe("sdp", lifted.strong, 0.2),
+    "dspca": Recipe("sdp", dspca.dspca, 0.02),
+    "eigen": Recipe("sdp", eigen.eigen, 0.01),
+    "shor": Recipe("sdp", lifted.shor, 0.3),
+    "perspective": Recipe("socp", perspective.perspective, 1.0),
+    "boolean": Recipe("sdp", boolean.boolean, 0.01),
+    "minors": Recipe("socp", lifted.minors, 0.01),
+    "l1": Recipe("lp", l1.l1, 1.0),
+    "dd": Recipe("lp", lifted.dd, 0.02),
 }
+SUPPORT = "support"  # no relaxation that a user asks for: the model itself, once every choice is made
 
 
 def check_name(name: str, also: tuple[str, ...] = (*CONE_ORDER, "auto")) -> None:
@@ -39,15 +42,18 @@ def check_name(name: str, also: tuple[str, ...] = (*CONE_ORDER, "auto")) -> None
         raise ModelError(f"there is no relaxation {name}", hint=suggestion(str(name), (*RECIPES, *also)))
 
 
-def relax(name: str, context: Context, within: str = "sdp") -> Relaxation | Decline:
-    """One recipe. The model's cones beyond `within` are loosened to linear rows."""
+def relax(name: str, context: Context, within: str = "sdp", draft: bool = False) -> Relaxation | Decline:
+    """One recipe. The model's cones beyond `within` are loosened to linear rows. A `draft` may yet decline."""
+    recipe = Recipe("lp", convex.support, 0.0) if name == SUPPORT else RECIPES[name]
     try:
-        found = RECIPES[name].match(context)
+        found = recipe.match(context)
+        if isinstance(found, Relaxation) and not draft:
+            found = found.declines() or found
     except LimitError as error:
         return Decline(error.message)
     if isinstance(found, Decline):
         return found
-    found.name, found.cone = name, RECIPES[name].cone
+    found.name, found.cone = name, recipe.cone
     if within != "sdp":
         whole = found.build
         if name == "convex" and not whole().cones.within(within):
@@ -56,8 +62,9 @@ def relax(name: str, context: Context, within: str = "sdp") -> Relaxation | Decl
     return found
 
 
-def estimated_seconds(relaxation: Relaxation, solver: str | None) -> float:
-    return relaxation.engine.seconds if relaxation.engine and solver in (None, "native") else relaxation.conic_seconds
+def estimated_seconds(relaxation: Relaxation, context: Context, solver: str | None) -> float:
+    engine = context.survey.matches.engine(relaxation.name) if solver in (None, "native") else None
+    return engine.setup_effort if engine else relaxation.conic_seconds
 
 
 def choose(name: str, context: Context, solver: str | None = None, seconds: float = AFFORDABLE_SECONDS) -> Relaxation:
@@ -74,14 +81,14 @@ def choose(name: str, context: Context, solver: str | None = None, seconds: floa
         found = relax(each, context, within)
         if isinstance(found, Decline):
             reasons[each] = found.reason
-        elif solver == "native" and not found.engine:
+        elif solver == "native" and not context.survey.matches.engine(each):
             reasons[each] = "it has no native engine for this model"
-        elif estimated_seconds(found, solver) <= min(seconds, AFFORDABLE_SECONDS):
+        elif estimated_seconds(found, context, solver) <= min(seconds, AFFORDABLE_SECONDS):
             return found
         else:
             dear.append(found)
     if dear:
-        return min(dear, key=lambda each: estimated_seconds(each, solver))
+        return min(dear, key=lambda each: estimated_seconds(each, context, solver))
     if name in RECIPES:
         raise ModelError(f"{name} does not apply: {reasons[name]}", hint="`spdsl compare` shows which relaxations do")
     raise ModelError("no relaxation applies. " + "; ".join(f"{each}: {reason}" for each, reason in reasons.items()))

@@ -13,7 +13,8 @@ from spdsl.passes.form import NormalForm
 from spdsl.passes.quadratic import Quadratic
 from spdsl.relaxations import table
 from spdsl.relaxations.context import Context
-from spdsl.relaxations.contract import Decline, Relaxation
+from spdsl.relaxations.contract import Relaxation
+from spdsl.structures.contract import Decline
 
 QUICK_TO_BUILD = 2e6  # coefficients
 MOST_LISTED = 12
@@ -59,7 +60,7 @@ def form_lines(form: NormalForm) -> list[str]:
         "of the model's unknowns with a bound": int(
             (np.isfinite(form.lower) | np.isfinite(form.upper))[: form.own].sum()
         ),
-        "two-valued unknowns": int((form.two_valued & ~form.is_indicator).sum()),
+        "discrete unknowns": int((form.discrete & ~form.is_indicator).sum()),
         "entries w_i that are 0 unless their indicator u_i is 1": len(form.links),
     }
     return [
@@ -100,7 +101,7 @@ def sections(model: BoundModel, context: Context, relaxation: Relaxation | None)
         reasons = [f"{what}: the bound holds without this, and points still obey it" for what in relaxation.dropped]
         found["dropped"] = reasons or ["nothing"]
         found["dropped"] += list(relaxation.notes)
-        if relaxation.engine:
+        if context.survey.matches.engine(relaxation.name):
             found["solver"] = ["native: an engine exploits this structure, and never builds the conic form"]
         elif formed:
             names, reason = choice.preference(reduce(program).program)

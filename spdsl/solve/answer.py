@@ -38,7 +38,8 @@ class Answer:
     certificate: dict[str, Any] | None = None
     solver_failed: bool = False
     interrupted: bool = False
-    searched: bool = False
+    allowed_gap: float | None = None
+    effort: float = 0.0  # counted, in nominal seconds
     data: dict[str, Any] | None = None  # in a sweep, this row's parameter values
 
     def to_dict(self) -> dict[str, Any]:

@@ -10,12 +10,13 @@ import numpy as np
 from spdsl.base.errors import SpdslError, WorkerLostError
 from spdsl.base.parallel import spread
 from spdsl.relaxations import table
-from spdsl.relaxations.context import Context, Structures
-from spdsl.relaxations.contract import Decline
+from spdsl.relaxations.context import Context, Survey
 from spdsl.solve import strategy
 from spdsl.solve.answer import Answer
 from spdsl.solve.options import Options
 from spdsl.solve.problem import Problem
+from spdsl.structures.contract import Decline, Memory
+from spdsl.structures.table import Matches
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,16 +58,17 @@ def _row(shared: tuple[Problem, Options], name: str) -> tuple[str, Answer | Decl
     problem, options = shared
     for module in ("scipy.linalg", "scipy.sparse"):  # or the first row's time would be mostly their loading
         import_module(module)
-    structures = Structures(problem.form)
+    memory: Memory = {}
+    context = Context(Survey(Matches(problem.prepared("centred"), memory)))
     try:
-        found = table.relax(name, Context(structures))
+        found = table.relax(name, context)
         if isinstance(found, Decline):
             return name, Declined(name, found.reason)
-        if options.solver == "native" and not found.engine:
+        if options.solver == "native" and not context.survey.matches.engine(name):
             return name, Declined(name, "it has no native engine for this model")
-        if (seconds := table.estimated_seconds(found, options.solver)) > 3 * max(options.time_limit, 2.0):
+        if (seconds := table.estimated_seconds(found, context, options.solver)) > 3 * max(options.time_limit, 2.0):
             return name, Declined(name, f"it would take about {seconds:,.0f} s, past the time limit")
-        answer = strategy.solve(problem.model, problem.form, replace(options, relax=name), structures)
+        answer = strategy.solve(problem, replace(options, relax=name), memory)
     except SpdslError as error:
         return name, Declined(name, error.message)
     answer.relaxation, answer.cone = name, answer.cone or found.cone

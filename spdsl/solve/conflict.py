@@ -5,19 +5,16 @@ from dataclasses import replace
 
 from spdsl.base.clock import Deadline
 from spdsl.base.errors import SpdslError
-from spdsl.model.bind import BoundModel
-from spdsl.passes.form import NormalForm
 from spdsl.passes.normalise import normalise
+from spdsl.solve.problem import Problem
 
 MOST_CONSTRAINTS = 40
 SECONDS = 2.0
 
 
-def conflict_note(
-    model: BoundModel, deadline: Deadline, infeasible: Callable[[BoundModel, NormalForm, float], bool]
-) -> list[str]:
+def conflict_note(problem: Problem, deadline: Deadline, infeasible: Callable[[Problem, float], bool]) -> list[str]:
     """Leave out each constraint in turn, and keep it out if the rest are still proven infeasible."""
-    deadline = Deadline.after(min(SECONDS, deadline.remaining / 2))
+    model, deadline = problem.model, Deadline.after(min(SECONDS, deadline.remaining / 2))
     needed = list(dict.fromkeys(constraint.label for constraint in model.constraints))
     if len(needed) > MOST_CONSTRAINTS:
         return []
@@ -29,7 +26,7 @@ def conflict_note(
         rest = [each for each in model.constraints if each.label in needed and each.label != label]
         smaller = replace(model, objective=None, constraints=rest)
         try:
-            if infeasible(smaller, normalise(smaller), deadline.remaining + 1e-3):
+            if infeasible(Problem(problem.template, smaller, normalise(smaller)), deadline.remaining + 1e-3):
                 needed.remove(label)
         except SpdslError:
             continue

@@ -9,6 +9,8 @@ from spdsl.backends import choice
 from spdsl.base.errors import ModelError
 from spdsl.relaxations.table import check_name
 
+USUAL_GAP = 1e-4
+
 
 @dataclass(frozen=True, slots=True)
 class Progress:
@@ -24,7 +26,7 @@ class Progress:
 class Options:
     relax: str | None = None
     solver: str | None = None
-    gap: float = 1e-4
+    gap: float = USUAL_GAP
     time_limit: float = 60.0
     seed: int = 0
     accuracy: float | None = None  # of a relaxation's bound

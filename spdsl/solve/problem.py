@@ -1,16 +1,20 @@
 """The front end's driver: text and data to a bound model and its normal form."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from spdsl.base.errors import Source, Span
 from spdsl.model.bind import BoundModel, bind
 from spdsl.model.parameters import Inputs
+from spdsl.passes.centre import centred
 from spdsl.passes.form import NormalForm
 from spdsl.passes.normalise import normalise
+from spdsl.passes.slack import without_implied
 from spdsl.syntax.parser import parse
 from spdsl.syntax.tree import Syntax
+
+PREPARATIONS = {"plain": (), "centred": (centred,), "presolved": (without_implied, centred)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,3 +40,13 @@ class Problem:
     template: Template
     model: BoundModel
     form: NormalForm
+    _prepared: dict[str, NormalForm] = field(default_factory=dict, repr=False)
+
+    def prepared(self, name: str) -> NormalForm:
+        """`plain` for an export, `centred` for one relaxation, and `presolved` for the search."""
+        if name not in self._prepared:
+            form = self.form
+            for rewrite in PREPARATIONS[name]:
+                form = rewrite(form)
+            self._prepared[name] = form
+        return self._prepared[name]

@@ -1,232 +1,199 @@
-"""One solve: its clock, its tracker, the relaxations that it solves, and the answer that it ends with."""
+"""One solve: close the gap by the quickest means, or solve the one relaxation that is asked for."""
 
-from dataclasses import asdict
-from functools import cached_property
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
-from spdsl.backends import choice, driver, working_set
+from spdsl.backends import choice
 from spdsl.base.clock import Deadline
-from spdsl.base.errors import LimitError
-from spdsl.conic.duality import Bound
-from spdsl.engines.steps import Search, Step
-from spdsl.model.bind import BoundModel
-from spdsl.passes.form import NormalForm
-from spdsl.relaxations.context import Context, Structures
-from spdsl.relaxations.contract import Hints, Outcome, Relaxation, Request
-from spdsl.solve import tightening
-from spdsl.solve.answer import Answer, support_of
-from spdsl.solve.heuristics import Heuristics
+from spdsl.base.errors import LimitError, ModelError
+from spdsl.conic.cones import CONE_ORDER
+from spdsl.model.values import Point
+from spdsl.passes import slack
+from spdsl.relaxations import table
+from spdsl.relaxations.context import Context
+from spdsl.relaxations.contract import Relaxation
+from spdsl.relaxations.intervals import IntervalRelaxator
+from spdsl.relaxations.relaxator import ConicRelaxator
+from spdsl.search.contract import Relaxator
+from spdsl.search.schedule import Schedule
+from spdsl.search.state import Judge, State
+from spdsl.search.tree import Tree
 from spdsl.solve.options import Options, Progress
-from spdsl.solve.refit import Refitter
-from spdsl.solve.tracker import Tracker
+from spdsl.solve.plugins import Plugins
+from spdsl.solve.problem import Problem
+from spdsl.structures.contract import Memory
 
 PROGRESS_SECONDS = 0.1
+RECOVERY_EFFORT = 0.25  # for the heuristics before one relaxation, and twice that after it
+DIVE_EFFORT = 1.0  # for branching until there is a point
+LARGE = 2e4  # coefficients; from here the general heuristics cost many times an engine
+QUICK_CONES = 5.0  # seconds: the conic form stands in for an engine that did not converge, if it is this quick
+NAMED_SOLVER_SHARE = 0.1  # of the time limit, for its first relaxation; the search needs the rest
+HOPELESS = 20  # times the time limit
+BROKEN = 1 + 1e-7  # of a limit
 
 
 class Run:
     def __init__(
-        self, model: BoundModel, form: NormalForm, options: Options, structures: Structures | None = None
+        self, problem: Problem, options: Options, deadline: Deadline, memory: Memory | None = None, form_name: str = ""
     ) -> None:
-        self.started, self.deadline = perf_counter(), Deadline.after(options.time_limit)
-        self.model, self.form, self.options = model, form, options
-        self.tracker = Tracker(model, form, options.gap)
-        self.structures = structures or Structures(form)
-        self.refitter = Refitter(self.tracker, self.structures, self.deadline, options.seed)
-        self.solved: tuple[Relaxation, Outcome, dict[str, Any]] | None = None  # the tightest, and how to rebuild it
-        self.solver: str | None = None
-        self.effort = 0.0
-        self.interrupted = False
-        self._proof: dict[str, Any] | None = None
-        self._shown = self.started
+        self.problem, self.options, self._shown = problem, options, perf_counter()
+        self.form_name = form_name or ("centred" if options.relax else "presolved")
+        judge = Judge(problem.model, problem.prepared(self.form_name), problem.form)
+        self.state = State(judge, options.gap, deadline, options.effort)
+        self.schedule = Schedule(self.state, self._look_around)
+        self.plugins = Plugins(self.state, options, self.schedule.leader, memory)
+        self.earlier: list[Plugins] = []
+        self.asked: tuple[Relaxation, Tree] | None = None  # the relaxation that was asked for, or is the whole model
+        self._broken: set[slack.Limit] = set()
 
-    @cached_property
-    def heuristics(self) -> Heuristics:
-        return Heuristics(self.refitter)
+    def start_from(self, points: Sequence[Point]) -> None:
+        self.state.suggestions.extend(self.state.form.point_of(each) for each in points if self.options.heuristics)
+
+    def _look_around(self) -> bool:
+        """Report progress; and say whether a limit that was set aside has been found to matter."""
+        state, report = self.state, self.options.progress
+        if report and perf_counter() - self._shown > PROGRESS_SECONDS:
+            self._shown, objective = perf_counter(), state.best.assessment.objective if state.best else None
+            report(Progress(objective, state.reported_bound(), state.gap(), state.nodes))
+        while state.rejected:
+            point = state.form.completed(state.rejected.pop())
+            self._broken |= {each for each in self.plugins.aside if not slack.usage(state.form, each, point) <= BROKEN}
+        return bool(self._broken)
+
+    def _signs(self) -> None:
+        self.schedule.advance(
+            Tree(IntervalRelaxator(self.plugins.form), self.plugins.domains, self.state, None, self.plugins.request)
+        )
+
+    def close_the_gap(self) -> None:
+        state, options, form = self.state, self.options, self.state.form
+        convex = not len(form.choices) and form.convex_apart_from_choices
+        if options.solver == choice.NATIVE and not self.plugins.relaxators:
+            raise ModelError("no native engine applies to this model", hint="leave out --solver, and spdsl will choose")
+        if convex and (options.conic_solver or not self.plugins.relaxators):
+            return self.one_relaxation("convex")
+        self._signs()
+        aside: list[slack.Limit] = []
+        if not convex and not state.stopped and slack.limits(form):
+            self.schedule.open(self.plugins.heuristics, until=lambda: state.best is not None)
+            aside = slack.far_from_binding(form, form.completed(state.best.point)) if state.best else []
+        while not state.stopped:
+            if aside or self.plugins.aside:
+                self.earlier.append(self.plugins)
+                self.plugins, self._broken = Plugins(state, options, self.schedule.leader, aside=aside), set()
+            if options.conic_solver:
+                self._with_named_solver()
+            self.schedule.run(self.plugins.trees(), self.plugins.heuristics, self.plugins.recipe_trees)
+            if not aside:
+                break
+            aside = [each for each in aside if self._broken and each not in self._broken]
+        return None
+
+    def _with_named_solver(self) -> None:
+        """A solver that was asked for by name has its say first, on the tightest relaxation that it takes."""
+        self.schedule.open(self.plugins.heuristics)
+        for cone in reversed(CONE_ORDER):
+            with suppress(ModelError):
+                draft = self.chosen(cone, NAMED_SOLVER_SHARE * self.options.time_limit)
+                return self.schedule.advance(self.plugins.tree(self.conic(draft, cone)))
+        return None
+
+    def chosen(self, name: str, seconds: float) -> Relaxation:
+        return table.choose(name, Context(self.plugins.survey), self.options.solver, seconds)
+
+    def conic(self, draft: Relaxation, within: str) -> ConicRelaxator:
+        relaxator = ConicRelaxator(draft, self.plugins.survey, self.options.conic_solver, within)
+        relaxator.branches = False
+        return relaxator
+
+    def _engine(self, draft: Relaxation, within: str) -> Relaxator | None:
+        usable = self.options.conic_solver is None and CONE_ORDER.index(draft.cone) <= CONE_ORDER.index(within)
+        return self.plugins.matches.engine(draft.name) if usable else None
+
+    def first_points(self) -> None:
+        for heuristic in self.plugins.heuristics:
+            served = self.state.best and (
+                self._is_covered or not self.state.form.objective.convex or self.plugins.survey.entries > LARGE
+            )
+            if not (heuristic.general and served):
+                self.schedule.follow(heuristic.first_points(self.state), RECOVERY_EFFORT)
 
     @property
-    def stopped(self) -> bool:
-        return self.tracker.done or self.deadline.passed or self.effort >= self.options.effort
+    def _is_covered(self) -> bool:
+        return any(each.exact and each.searches for each in self.plugins.relaxators)
 
-    def absorb(self, step: Step) -> None:
-        tracker = self.tracker
-        tracker.nodes, self.effort = tracker.nodes + step.nodes, self.effort + step.effort
-        if step.bound is not None:
-            tracker.raise_bound(Bound(step.bound, step.certified))
-        if self.options.progress and perf_counter() - self._shown > PROGRESS_SECONDS:
-            self._shown = perf_counter()
-            objective = tracker.best.assessment.objective if tracker.best else None
-            self.options.progress(Progress(objective, tracker.reported_bound(), tracker.gap(), tracker.nodes))
-
-    def drain(self, search: Search, effort: float = np.inf) -> None:
-        """Follow one search until it ends, or has had this much effort."""
-        limit = self.effort + effort
-        for step in () if self.stopped else search:
-            self.absorb(step)
-            if self.stopped or self.effort > limit:
+    def one_relaxation(self, name: str) -> None:
+        state, plugins, options, within = self.state, self.plugins, self.options, name if name in CONE_ORDER else "sdp"
+        draft, is_whole = (
+            self.chosen(name, options.time_limit / 2),
+            not len(state.form.choices) and state.form.convex_apart_from_choices,
+        )
+        if (engine := self._engine(draft, within)) is None:
+            self._refuse_if_hopeless(draft)
+        if state.form.contradictory:
+            return self._signs()
+        if not is_whole:
+            self.first_points()
+        if state.ray:
+            return None
+        request = replace(plugins.request, final=True)
+        for relaxator in filter(None, [engine, self.conic(draft, within)]):
+            finer = min(1e-6, max(1e-9, options.gap))
+            tree = plugins.tree(
+                relaxator, request if relaxator is engine else replace(request, accuracy=options.accuracy or finer)
+            )
+            self.schedule.advance(tree)
+            if self.asked is None or tree.bound.value > self.asked[1].bound.value:
+                self.asked = relaxator.relaxation if isinstance(relaxator, ConicRelaxator) else draft, tree
+            converged = tree.root_bound is None or tree.root_bound.converged
+            if (
+                converged
+                or options.solver
+                or draft.conic_seconds > min(QUICK_CONES, state.deadline.remaining, options.effort)
+            ):
                 break
-
-    def context(self) -> Context:
-        """What recipes are given, with the bounds that the best point so far allows."""
-        best, form = self.tracker.best, self.form
-        if best is None or not (len(form.links) or form.ranks):
-            return Context(self.structures)
-        ceiling = best.value + 1e-5 * abs(best.value) + 1e-12 * self.tracker.usual_size
-        context = Context(
-            self.structures,
-            np.inf if form.objective.is_linear and form.two_valued[form.objective.linear.cols].all() else ceiling,
-        )
-        if self.structures.balls or not form.convex_apart_from_choices or self.structures.least_squares:
-            return context
-        if self._proof is None and any(np.isinf(end[form.links.variable]).any() for end in context.box):
-            self._proof = tightening.find_proof(form, best.point, self.deadline.share(0.2)) or {}
-        return Context(self.structures, context.ceiling, tightening.proven_box(form, self._proof or None, best.point))
-
-    def solve_relaxation(
-        self, relaxation: Relaxation, context: Context, deadline: Deadline, within: str = "sdp", effort: float = np.inf
-    ) -> Outcome:
-        """Solve it, take its bound, and offer its candidates. Its other hints are left for the caller to round."""
-        options, tracker = self.options, self.tracker
-        # When the relaxation is only a means, an engine need be no more accurate than the gap.
-        enough = max(1e-8, options.gap / 2) if options.relax is None and relaxation.engine else None
-        request = Request(
-            deadline, options.accuracy or (enough and min(enough, 1e-3)), options.seed, min(effort, options.effort)
-        )
-        outcome = (
-            relaxation.engine.solve(request) if relaxation.engine and options.solver in (None, choice.NATIVE) else None
-        )
-        if outcome is None or (
-            not outcome.converged
-            and options.solver is None
-            and relaxation.conic_seconds < min(5.0, deadline.remaining, request.effort)
-        ):
-            conic = self._through_cones(relaxation, request)
-            outcome = conic if outcome is None or conic.bound.value > outcome.bound.value else outcome
-        outcome.bound = Bound(min(outcome.bound.value, context.ceiling), outcome.bound.certified)
-        for candidate in outcome.hints.candidates:
-            tracker.offer(candidate)
-        tracker.raise_bound(outcome.bound)
-        if outcome.solver == options.conic_solver and outcome.bound.value > -np.inf:
-            self.solver = outcome.solver
-        if self.solved is None or outcome.bound.value > self.solved[1].bound.value:
-            self.solved = (
-                relaxation,
-                outcome,
-                {"within": within, "ceiling": context.ceiling, "box": self._proof if context.proven else None},
+        if state.bound.value == -np.inf or state.form.objective.convex:
+            self._signs()
+        if not is_whole:
+            self._recover(
+                served=bool(engine and state.best and plugins.survey.entries > LARGE and state.form.objective.convex)
             )
-        if deadline.interrupted:
-            raise KeyboardInterrupt
-        return outcome
+        elif state.best is None and not state.stopped and not (tree.root_bound and tree.root_bound.failures):
+            self.schedule.absorb(plugins.refits.solve((state.form.lower, state.form.upper)).step)
+        return None
 
-    def _through_cones(self, relaxation: Relaxation, request: Request) -> Outcome:
-        program, form = relaxation.program, self.form
-        found = working_set.solve(
-            program,
-            self.options.conic_solver,
-            request.deadline,
-            request.accuracy or min(driver.ACCURACY, max(1e-9, self.options.gap)),
-        )
-        hints = Hints()
-        if relaxation.name == "convex":
-            self.refitter.from_solution(program, found, (form.lower, form.upper))
-        elif found.point is not None and found.bound.value < np.inf:
-            hints = relaxation.read(found.point, request) if relaxation.read else Hints([found.point[: form.size]])
-            self.tracker.usual_size = self.tracker.usual_size or found.unit
-        if found.ray is not None and not self.tracker.unbounded:
-            hints.notes.append("the relaxation is unbounded, which says nothing about the model")
-        converged = found.settled(100 * (request.accuracy or driver.ACCURACY))
-        return Outcome(
-            found.solver,
-            found.bound,
-            asdict(found.certificate) if found.certificate else None,
-            hints,
-            converged,
-            found.failures,
-        )
+    def _recover(self, served: bool) -> None:
+        """Points from the relaxation's solution. An engine on a large model has `served` already."""
+        state, plugins = self.state, self.plugins
+        for heuristic in plugins.heuristics if state.suggestions else ():
+            if not heuristic.general:
+                self.schedule.follow(heuristic.first_points(state), RECOVERY_EFFORT)
+        if plugins.heuristics and not served and not (self._is_covered and state.best):
+            self.schedule.follow(plugins.general_heuristic.after_relaxation(state), 2 * RECOVERY_EFFORT)
+        if state.best is None and len(state.form.choices):
+            self.schedule.follow(plugins.general_heuristic.dive(state), DIVE_EFFORT)
+            self.schedule.follow(plugins.general_heuristic.after_relaxation(state), RECOVERY_EFFORT)
 
-    def refuse_if_hopeless(self, relaxation: Relaxation) -> None:
+    def _refuse_if_hopeless(self, relaxation: Relaxation) -> None:
         """A conic form that could not even be set up within the time limit is not started."""
-        if relaxation.engine and self.options.solver in (None, choice.NATIVE):
-            return
         relaxation.require_memory()
-        if (seconds := relaxation.conic_seconds) > 20 * max(self.options.time_limit, 2.0):
-            hint = "use --solver native" if relaxation.engine else "try a cheaper relaxation, or a longer --time-limit"
-            raise LimitError(
-                f"the {relaxation.name} relaxation would take about {seconds:,.0f} s, far past the time limit",
-                hint=hint,
-            )
+        if (seconds := relaxation.conic_seconds) > HOPELESS * max(self.options.time_limit, 2.0):
+            has_engine = self.plugins.matches.engine(relaxation.name)
+            hint = "use --solver native" if has_engine else "try a cheaper relaxation, or a longer --time-limit"
+            message = f"the {relaxation.name} relaxation would take about {seconds:,.0f} s, far past the time limit"
+            raise LimitError(message, hint=hint)
 
-    def answer(self) -> Answer:
-        tracker, model = self.tracker, self.model
-        answer = Answer(
-            tracker.status,
-            model.sense,
-            bound=tracker.reported_bound(),
-            gap=tracker.gap(),
-            solver=self.solver,
-            nodes=tracker.nodes,
-        )
-        answer.certified = tracker.trusted_bound().certified and (
-            answer.bound is not None or answer.status == "infeasible"
-        )
-        answer.searched = self.options.relax is None and (
-            len(self.form.choices) > 0 or not self.form.convex_apart_from_choices
-        )
-        answer.labels, answer.interrupted, notes = model.labels, self.interrupted, [*model.notes, *tracker.notes]
-        if tracker.best and not tracker.unbounded:
-            answer.objective, answer.max_violation = (
-                tracker.best.assessment.objective,
-                tracker.best.assessment.violation,
-            )
-            answer.variables = {name: np.asarray(tracker.best.variables[name]) for name in model.variables}
-            answer.support = {
-                name: support_of(answer.variables[name], model.labels[name]) for name in model.sparse_variables()
-            }
-        if self.solved:
-            notes += self._describe_relaxation(answer, *self.solved)
-        if self.interrupted or (self.deadline.passed and not tracker.done):
-            notes.append(
-                f"{'interrupted' if self.interrupted else 'the time limit was reached'}; this is the best so far"
-            )
-        answer.notes, answer.seconds = list(dict.fromkeys(notes)), perf_counter() - self.started
-        return answer
 
-    def _describe_relaxation(
-        self, answer: Answer, relaxation: Relaxation, outcome: Outcome, recipe: dict[str, Any]
-    ) -> list[str]:
-        native, tracker = outcome.solver == choice.NATIVE, self.tracker
-        answer.relaxation, answer.solver = relaxation.name, self.solver or outcome.solver
-        answer.cone = relaxation.cone if native or relaxation.cone == "sdp" else relaxation.program.cones.kind
-        answer.size = (
-            f"about {relaxation.entries:,.0f} coefficients, never formed"
-            if native
-            else relaxation.program.describe_size()
-        )
-        if np.isfinite(outcome.bound.value) and not tracker.unbounded:
-            answer.relaxation_bound = self.form.report.to_model(min(outcome.bound.value, tracker.value))
-        if outcome.certificate is not None:
-            answer.certificate = {
-                "relaxation": relaxation.name,
-                **recipe,
-                "kind": "native" if native else "conic",
-                "data": outcome.certificate,
-            }
-        if self.options.relax is None and tracker.done:
-            return []
-        notes = [*relaxation.notes, *outcome.hints.notes]
-        if relaxation.dropped:
-            notes.append(f"{relaxation.name} leaves out {', '.join(relaxation.dropped)}; its bound holds all the same")
-        if not outcome.converged:
-            answer.solver_failed = (
-                outcome.bound.value == -np.inf
-                and bool(outcome.failures)
-                and not self.deadline.passed
-                and not answer.searched
-            )
-            notes += [
-                *outcome.failures,
-                f"{relaxation.name} was not solved to full accuracy, so its bound may be weaker than it could be",
-            ]
-        return notes
+def lowered(problem: Problem, name: str, with_point: bool = False) -> ConicRelaxator:
+    """What `--relax name` gives a conic solver, in the model's own unknowns, within what a first point allows."""
+    run = Run(problem, Options(relax=name, time_limit=np.inf), Deadline(), form_name="plain")
+    relaxator = run.conic(run.chosen(name, np.inf), name if name in CONE_ORDER else "sdp")
+    if with_point or relaxator.draft.needs_bounds:
+        run.first_points()
+    relaxator.prepare(replace(run.plugins.request, best=run.state.best, cutoff=run.state.cutoff))
+    return relaxator

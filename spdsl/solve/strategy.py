@@ -1,48 +1,147 @@
-"""What `solve` does: one relaxation if that is asked for or is the whole model, and else whatever closes the gap."""
+"""A solve from start to end: the run, and the answer that is read off it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from time import perf_counter
 
 import numpy as np
 
+from spdsl.base.clock import Deadline, TimeIsUp
 from spdsl.base.threads import one_thread
-from spdsl.conic.duality import Bound
-from spdsl.model.bind import BoundModel
-from spdsl.passes.form import NormalForm
-from spdsl.relaxations.context import Structures
-from spdsl.solve.answer import Answer
-from spdsl.solve.closing import close_the_gap
+from spdsl.model.values import Point
+from spdsl.passes.box import certified_as_given
+from spdsl.search.node import Certificate, records
+from spdsl.search.tree import Tree
+from spdsl.solve.answer import Answer, support_of
 from spdsl.solve.conflict import conflict_note
 from spdsl.solve.options import Options
-from spdsl.solve.relaxed import one_relaxation
+from spdsl.solve.problem import Problem
 from spdsl.solve.run import Run
+from spdsl.structures.contract import Memory
 
 TINY, LARGE = 150, 2e6  # coefficients; BLAS uses no threads on the first, and gains from them on the second
+CONFLICT_EFFORT = 0.3  # for each smaller model that is tried in looking for a conflict
 
 
-def solve(
-    model: BoundModel,
-    form: NormalForm,
-    options: Options,
-    structures: Structures | None = None,
-    hints: tuple[np.ndarray, ...] = (),
-) -> Answer:
-    """`hints` are points of a neighbouring model, tried before anything else."""
-    run = Run(model, form, options, structures)
+def solve(problem: Problem, options: Options, memory: Memory | None = None, starts: Sequence[Point] = ()) -> Answer:
+    """`memory` and `starts` come from a neighbouring model."""
+    started, deadline, run, interrupted = perf_counter(), Deadline.after(options.time_limit), None, False
     try:
         # Whatever overflows is refused by the checks on points and bounds.
-        with np.errstate(all="ignore"), one_thread(TINY < run.structures.entries < LARGE):
-            run.tracker.raise_bound(Bound(np.inf if form.contradictory else -np.inf, True))
-            if options.relax or not (len(form.choices) or form.ranks or not form.convex_apart_from_choices):
-                one_relaxation(run, options.relax or "convex")
-            else:
-                close_the_gap(run, hints)
-            if run.tracker.status == "infeasible" and options.effort == np.inf:
-                run.tracker.notes += conflict_note(model, run.deadline, _is_infeasible)
+        with np.errstate(all="ignore"), deadline.in_force():
+            run = Run(problem, options, deadline, memory)
+            with one_thread(TINY < run.plugins.survey.entries < LARGE):
+                run.start_from(starts)
+                run.one_relaxation(options.relax) if options.relax else run.close_the_gap()
+                if run.state.status == "infeasible" and options.effort == np.inf:
+                    run.state.notes += conflict_note(problem, deadline, _is_infeasible)
     except KeyboardInterrupt:
-        run.interrupted = True
-    return run.answer()
+        interrupted = True
+    except TimeIsUp:
+        deadline.at = 0.0
+    with np.errstate(all="ignore"):
+        answer = _answer(run) if run else Answer("unknown", problem.model.sense)
+    answer.labels, answer.interrupted, answer.allowed_gap = problem.model.labels, interrupted, options.gap
+    if interrupted or (deadline.passed and answer.status in ("feasible", "unknown")):
+        answer.notes.append(
+            f"{'interrupted' if interrupted else 'the time limit was reached'}; this is the best so far"
+        )
+    answer.notes, answer.seconds = list(dict.fromkeys([*problem.model.notes, *answer.notes])), perf_counter() - started
+    return answer
 
 
-def _is_infeasible(model: BoundModel, form: NormalForm, seconds: float) -> bool:
-    answer = solve(model, form, Options(time_limit=seconds, effort=0.3))
+def _is_infeasible(problem: Problem, seconds: float) -> bool:
+    answer = solve(problem, Options(time_limit=seconds, effort=CONFLICT_EFFORT))
     if answer.interrupted:
         raise KeyboardInterrupt
     return answer.status == "infeasible"
+
+
+def _answer(run: Run) -> Answer:
+    state, model, prover = run.state, run.problem.model, run.schedule.prover
+    answer = Answer(state.status, model.sense, bound=state.reported_bound(), gap=state.gap(), nodes=state.nodes)
+    answer.effort, answer.notes = state.effort, list(state.notes)
+    answer.certificate = {"form": run.form_name, "relaxation": None, "tree": None, "ray": None}
+    if state.ray:
+        answer.certificate["ray"] = {"start": state.ray.start.variables, "direction": state.ray.direction}
+        limit = "a constraint" if state.form.objective.convex else "a limit on the unknowns, such as ||x||_2 <= 1"
+        answer.notes.append(f"the objective improves without end; the model may lack {limit}")
+    elif best := state.best:
+        answer.objective, answer.max_violation = best.assessment.objective, best.assessment.violation
+        answer.variables = {name: np.asarray(best.variables[name]) for name in model.variables}
+        answer.support = {
+            name: support_of(answer.variables[name], model.labels[name]) for name in model.sparse_variables()
+        }
+        if answer.gap == 0 and answer.bound != answer.objective:
+            allowance = best.assessment.allowance
+            answer.notes.append(
+                f"the objective is zero to the rounding of the data, so a gap of {allowance:.1g} counts as none"
+            )
+    if prover and (answer.bound is not None or answer.status == "infeasible"):
+        answer.certified = certified_as_given(state.form, state.trusted_bound(), state.value)
+        answer.certificate["tree"] = _proof(run, prover, whole=prover.has_proof)
+        answer.certificate["tree_left_out"] = not prover.has_proof
+        if not prover.has_proof:
+            answer.notes.append("the search's tree is too large to keep, so its bound cannot be rechecked")
+    _describe_relaxation(run, answer)
+    answer.solver = _credited(run) or answer.solver
+    if run.options.relax is None:
+        answer.notes += [note for structure in run.plugins.matches.found() for note in structure.notes()]
+        if (
+            answer.status == "feasible"
+            and not state.form.convex_apart_from_choices
+            and not state.deadline.passed
+            and state.effort < state.effort_limit
+        ):
+            answer.notes.append("the model is not convex even on a fixed support, so the search leaves a gap")
+    return answer
+
+
+def _credited(run: Run) -> str | None:
+    """A named solver, if it gave a bound; or else whatever gave the best."""
+    named, prover = run.options.solver, run.schedule.prover
+    if any(tree.relaxator.solver == named and tree.bound.value > -np.inf for tree in run.schedule.trees):
+        return named
+    return prover.relaxator.solver if prover else None
+
+
+def _proof(run: Run, tree: Tree, whole: bool) -> Certificate:
+    aside = next(each.aside for each in (run.plugins, *run.earlier) if each.domains is tree.domains)
+    root = tree.root if whole else replace(tree.root, children=(), branch=None, fixed=None)
+    return {
+        "aside": aside,
+        "headers": {name: each.header() for name, each in tree.used.items()},
+        "nodes": records(root),
+    }
+
+
+def _describe_relaxation(run: Run, answer: Answer) -> None:
+    """The one that was asked for; or else the tightest that was solved."""
+    solved = [
+        tree
+        for tree in run.schedule.trees
+        if tree.relaxator.recipe and tree.root_bound and tree.root_bound.certificate is not None
+    ]
+    tree = run.asked[1] if run.asked else max(solved, key=lambda each: each.root.bound.value, default=None)
+    if tree is None or (root := tree.root_bound) is None or answer.certificate is None:
+        return
+    state, relaxator = run.state, tree.relaxator
+    answer.relaxation, answer.solver = relaxator.recipe, relaxator.solver or None
+    answer.cone, answer.size = relaxator.describe()
+    if np.isfinite(root.bound.value) and not state.ray and tree.root.certificate is root.certificate:
+        answer.relaxation_bound = state.form.report.to_model(min(root.bound.value, state.value))
+        answer.certificate["relaxation"] = None if tree is run.schedule.prover else _proof(run, tree, whole=False)
+    if not run.asked or (state.done and run.options.relax is None):
+        return
+    relaxation = run.asked[0]
+    answer.notes += [*relaxation.notes, *root.notes]
+    if root.ray is not None and not state.ray and relaxation.name != "convex":
+        answer.notes.append("the relaxation is unbounded, which says nothing about the model")
+    if relaxation.dropped:
+        answer.notes.append(
+            f"{relaxation.name} leaves out {', '.join(relaxation.dropped)}; its bound holds all the same"
+        )
+    if not root.converged:
+        answer.solver_failed = root.bound.value == -np.inf and bool(root.failures) and not state.deadline.passed
+        weaker = f"{relaxation.name} was not solved to full accuracy, so its bound may be weaker than it could be"
+        answer.notes += [*root.failures, weaker]

@@ -13,11 +13,11 @@ from spdsl.base.arrays import Array
 from spdsl.base.errors import DataError, LimitError, SpdslError, WorkerLostError
 from spdsl.base.parallel import is_serial, spread
 from spdsl.data.read import is_path
-from spdsl.relaxations.context import Structures
 from spdsl.solve import strategy
 from spdsl.solve.answer import Answer
 from spdsl.solve.options import Options
 from spdsl.solve.problem import Problem, Template
+from spdsl.structures.contract import Memory
 
 MOST_POINTS = 100_000
 LONGEST_CHAIN = 25
@@ -112,17 +112,16 @@ def _whole_chain(shared: Shared, chain: Iterable[_Point]) -> list[tuple[int, Ans
 
 def _solved(shared: Shared, chain: Iterable[_Point]) -> Iterator[tuple[int, Answer]]:
     template, sense, options = shared
-    covariance = None
+    memory: Memory = {}
     last: dict[str, Array] = {}
     for point in chain:
         try:
             problem = _compiled(template, point)
-            form, structures = problem.form, Structures(problem.form, covariance)
-            same_shapes = all(name in last and last[name].shape == index.shape for name, index in form.layout.items())
-            row = strategy.solve(
-                problem.model, form, options, structures, (form.point_of(last),) if same_shapes else ()
+            same_shapes = all(
+                name in last and last[name].shape == index.shape for name, index in problem.form.layout.items()
             )
-            covariance, last = structures.covariance, row.variables or last
+            row = strategy.solve(problem, options, memory, [last] * same_shapes)
+            last = row.variables or last
         except SpdslError as error:
             row = Answer("unknown", sense, notes=[f"error: {error.message}"])
         row.data, row.certificate = point.data, None

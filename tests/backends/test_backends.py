@@ -99,7 +99,7 @@ def hang(program, settings):
 
 def test_a_crash_becomes_a_fallback_or_a_message(monkeypatch, example, cli, problems):
     with_backend(monkeypatch, crash, blind_seconds=lambda program: 100.0)
-    assert example("basis_pursuit").solve().solver == "scs"
+    assert example("basis_pursuit").solve().solver == "highs"
     with pytest.raises(spdsl.SolveError, match="process ended"):
         example("basis_pursuit").solve(solver="clarabel")
     ran = cli("solve", problems / "sparse_pca.spd", "--relax", "shor", "--solver", "clarabel", "--json")

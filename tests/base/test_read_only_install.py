@@ -11,12 +11,13 @@ import spdsl
 PROGRAM = """
 import spdsl
 from spdsl.cli.main import main
-from spdsl.engines import jit, pca_search
+from spdsl.base import jit
+from spdsl.structures.eigen import pivots
 import numpy as np
 
 assert "site" in spdsl.__file__
 assert main(["examples", "sparse_pca"]) == main(["solve", "sparse_pca.spd", "--plot", "x.png"]) == 0
-assert jit.compiled(pca_search._sum_of_largest)(np.array([1.0, 3.0, 2.0]), 2, np.zeros(3)) == (5, 13, 2)
+assert jit.compiled(pivots._sum_of_largest)(np.array([1.0, 3.0, 2.0]), 2, np.zeros(3)) == (5, 13, 2)
 """
 
 

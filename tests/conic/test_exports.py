@@ -108,7 +108,7 @@ def test_a_box_that_the_bound_draws_on_is_exported(example, tmp_path):
     relaxed = example("least_squares_penalized").compile("lp")
     relaxed.export(path := tmp_path / "p.mps")
     result = relaxed.solve()
-    assert result.relaxation_bound <= by_highs(path) * (1 + 1e-9) <= result.objective
+    assert result.relaxation_bound == approx(by_highs(path), rel=2e-5)
 
 
 def test_the_box_from_a_first_point_is_exported_even_if_no_row_needs_it():

@@ -8,7 +8,7 @@ from pytest import approx
 
 import spdsl
 from spdsl.model.assess import assess
-from spdsl.relaxations.context import Structures
+from spdsl.structures.eigen.match import match
 
 random = np.random.default_rng(0)
 A, Y, v, y = random.normal(size=(4, 3)), random.normal(size=(3, 3)), random.normal(size=3), random.normal(size=3)
@@ -113,7 +113,7 @@ def test_spellings_reach_one_normal_form_and_the_native_engine(spelling):
         (form.quadratics[0].function, wanted.quadratics[0].function),
     ):
         assert own.hessian == approx(other.hessian) and own.linear.count == 0
-    assert form.inequalities.same_as(wanted.inequalities) and Structures(form).sphere.exact
+    assert form.inequalities.same_as(wanted.inequalities) and match(form).exact
     result, expected = model.solve("dspca"), first.solve("dspca")
     assert result.solver == "native" and result["x"] == approx(expected["x"])
 

@@ -1,1 +1,0 @@
-"""Structured solvers, heuristics and searches: arrays in, arrays out."""

@@ -1,0 +1,171 @@
+"""The heuristics that suit any model, taking turns by their effort. One that finds a better point goes again sooner."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from spdsl.base.arrays import Array, largest
+from spdsl.conic.duality import NO_BOUND
+from spdsl.heuristics.choices import Assignment, Choices
+from spdsl.heuristics.pursuit import Pursuit
+from spdsl.heuristics.refit import Refits
+from spdsl.search.contract import Heuristic, Relaxator, Request, Step
+from spdsl.search.domains import Domains
+from spdsl.search.node import Change, Node
+from spdsl.search.state import State
+from spdsl.search.tree import Tree
+
+PROMISING = 0.03  # above the best value: a rounded point this good is worth a local search
+NEIGHBOURHOOD_NODES = 150  # a neighbourhood is widened if its search ends within these, and else narrowed
+WIDER, NARROWER = 1.25, 0.8
+FIRST_WIDTH = 6  # choices that are set free beside those in use
+IDLE = 1e-4  # effort, for a turn with nothing to do
+
+
+class GeneralHeuristic(Heuristic):
+    share, general = 0.35, True
+
+    def __init__(self, refits: Refits, domains: Domains, leader: Callable[[], Relaxator | None]) -> None:
+        """`leader` gives the relaxator that does best at nodes, once there is one."""
+        self.refits, self.domains, self.form, self.leader = refits, domains, refits.form, leader
+        self._favoured = np.zeros(len(self.form.choices))  # how much the relaxations have used each choice lately
+
+    @cached_property
+    def choices(self) -> Choices:
+        return Choices(self.refits, self.domains)
+
+    @cached_property
+    def pursuit(self) -> Pursuit:
+        return Pursuit(self.form)
+
+    def first_points(self, state: State) -> Iterator[Step]:
+        for point in list(state.suggestions):
+            yield from self.choices.rounded(point)
+        if state.best is None and len(self.form.links):
+            yield from self._pursued(state, None)
+        elif state.best is None and (len(self.form.choices) or not self.form.convex_apart_from_choices):
+            yield from self.choices.rounded(np.zeros(self.form.size))
+
+    def after_relaxation(self, state: State) -> Iterator[Step]:
+        """What follows one relaxation: its points are rounded, and the best is improved."""
+        while state.suggestions:
+            yield from self.choices.rounded(state.suggestions.popleft())
+        if len(self.form.choices):
+            yield from self._from_best(state)
+        if len(self.form.links) and self.form.convex_apart_from_choices:
+            empty = yield from self.choices.tried(
+                np.where(
+                    self.choices.switches,
+                    0.0,
+                    self.choices.values_at(state.best.point if state.best else self.form.lower),
+                )
+            )
+            yield from self.choices.descended((yield from self.choices.grown(empty)))
+
+    def dive(self, state: State) -> Iterator[Step]:
+        """Branch until there is a point. Nothing else that the branching learns is used."""
+        if relaxator := self.refits.relaxator_for_nodes():
+            tree = Tree(relaxator, self.domains, state, self.refits, Request(deadline=state.deadline), helping=True)
+            while state.best is None and not tree.finished:
+                tree.step()
+                yield Step(0.0)
+
+    def improve(self, state: State) -> Iterator[Step]:
+        if not len(self.form.choices) and self.form.convex_apart_from_choices:
+            return
+        methods = [self._roundings(state), self._restarts(state)]
+        if len(self.form.choices):
+            methods.append(self._neighbourhoods(state))
+        if self.form.cost[self.form.is_indicator].any() and self.form.convex_apart_from_choices:
+            methods.append(self._pursuits(state))
+        spent = np.zeros(len(methods))
+        while True:
+            at, effort, cutoff = int(np.argmin(spent)), state.effort, state.cutoff
+            yield next(methods[at])
+            spent[at] = spent.min() if state.cutoff < cutoff else spent[at] + state.effort - effort + IDLE
+
+    def _pursued(self, state: State, weights: Array | None) -> Iterator[Step]:
+        for point, effort in self.pursuit.points(state.deadline, weights):
+            yield Step(effort)
+            if point is not None:
+                yield from self._round_and_descend(point, state, descend=weights is not None)
+
+    def _round_and_descend(self, point: Array, state: State, descend: bool = True) -> Iterator[Step]:
+        sizes = self.choices.sizes(point)
+        self._favoured = 0.9 * self._favoured + np.sqrt(sizes / (sizes.max(initial=0.0) or 1.0))
+        found = yield from self.choices.rounded(point)
+        if descend and found.refit.value <= state.value + PROMISING * abs(state.value):
+            yield from self.choices.descended(found)
+
+    def _from_best(self, state: State) -> Iterator[Step]:
+        if state.best:
+            found = yield from self.choices.tried(self.choices.values_at(state.best.point), state.best.point)
+            yield from self.choices.descended((yield from self.choices.grown(found)))
+
+    def _roundings(self, state: State) -> Iterator[Step]:
+        yield from self.after_relaxation(state)
+        best = state.best
+        while True:
+            yield Step(IDLE)
+            if state.best is not best and len(self.form.choices):
+                yield from self._from_best(state)
+                best = state.best
+            if state.suggestions:
+                yield from self._round_and_descend(state.suggestions.pop(), state)
+
+    def _pursuits(self, state: State) -> Iterator[Step]:
+        """From random weights, which favour the best point's entries half the time."""
+        random, entries = self.refits.random, self.pursuit.entries
+        while True:
+            weights = random.lognormal(0.0, 0.7, len(entries))
+            if state.best and random.random() < 0.5:
+                weights *= np.where((state.best.point[entries] != 0) & (random.random(len(entries)) < 0.8), 0.1, 1.0)
+            yield from self._pursued(state, weights)
+
+    def _restarts(self, state: State) -> Iterator[Step]:
+        """Kick the best point, or the last that was nearly as good; grow it back, and descend."""
+        choices, random, current = self.choices, self.refits.random, None
+        while True:
+            yield Step(IDLE)
+            if not len(self.form.choices):
+                yield from choices.tried(choices.lower, self.refits.units * random.standard_normal(self.form.size))
+            elif state.best:
+                values = (current.values if current else choices.values_at(state.best.point)).copy()
+                used = np.flatnonzero(values != np.where(choices.switches, 0.0, np.nan))
+                kicked = random.permutation(used)[: random.integers(1, 2 + len(used) // 3)]
+                values[kicked] = np.where(
+                    values[kicked] > choices.lower[kicked],
+                    np.maximum(values - self.form.steps, choices.lower)[kicked],
+                    np.minimum(values + self.form.steps, choices.upper)[kicked],
+                )
+                if len(off := np.flatnonzero(choices.switches & (values == 0))):
+                    values[random.choice(off, p=(weights := self._favoured[off] + 0.05) / weights.sum())] = 1.0
+                found: Assignment = yield from choices.tried(
+                    choices.filled(values, random.permutation(len(values))), state.best.point
+                )
+                found = yield from choices.descended((yield from choices.grown(found, random)))
+                current = found if found.refit.value <= state.value + PROMISING / 3 * abs(state.value) else None
+
+    def _neighbourhoods(self, state: State) -> Iterator[Step]:
+        """Search exactly among the choices in use and a few that the relaxations favour; the rest stay as they are."""
+        choices, random, width = self.choices, self.refits.random, float(FIRST_WIDTH)
+        while True:
+            yield Step(IDLE)
+            if (relaxator := self.leader()) is None or not (state.best or self._favoured.any()):
+                continue
+            values = choices.values_at(state.best.point) if state.best else choices.lower
+            scores = (self._favoured + 0.02) * random.random(len(values))
+            is_used = choices.switches & (values > 0)
+            free = largest(np.where(is_used | (~choices.switches & choices.switches.any()), -1.0, scores), int(width))
+            released = random.permutation(np.flatnonzero(is_used))[: max(2, int(1.5 * width))]
+            held = choices.switches.copy() if choices.switches.any() else np.ones(len(values), dtype=bool)
+            held[free] = held[released] = False
+            root = Node(NO_BOUND, change=Change(self.form.choices[held], values[held], values[held]))
+            tree = Tree(
+                relaxator, self.domains, state, self.refits, Request(deadline=state.deadline), root, helping=True
+            )
+            while not tree.finished and tree.nodes < NEIGHBOURHOOD_NODES:
+                tree.step()
+                yield Step(0.0)
+            width = float(np.clip(width * (WIDER if tree.finished or not state.best else NARROWER), 2, len(values)))

@@ -1,0 +1,177 @@
+"""A recipe on a backend, as a relaxator; and the checker of its certificates."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from spdsl.backends import driver, working_set
+from spdsl.backends.session import Session
+from spdsl.base.arrays import Array
+from spdsl.base.clock import NEVER, Deadline, check_time
+from spdsl.conic.duality import NO_BOUND, Bound, DualPoint, aimless, lagrangian
+from spdsl.conic.intervals import implied_box
+from spdsl.conic.program import ConeProgram
+from spdsl.passes.form import Box, NormalForm
+from spdsl.relaxations import table, tightening
+from spdsl.relaxations.context import Context, Survey
+from spdsl.relaxations.contract import Relaxation
+from spdsl.search.contract import Checked, NodeBound, Relaxator, Request
+from spdsl.search.node import Certificate
+from spdsl.structures.contract import Decline
+
+SOURCE = "recipe"
+NODE_ACCURACY = 1e-5
+BUILDING = 3e-7  # seconds for each coefficient, during which nothing looks at the clock
+
+
+class ConicRelaxator(Relaxator):
+    """The conic form is built at its first node, with the bounds that the best point then allows."""
+
+    def __init__(self, draft: Relaxation, survey: Survey, solver: str | None = None, within: str = "sdp") -> None:
+        self.name, self.recipe = f"{SOURCE}/{draft.name}", draft.name
+        self.draft, self.survey, self.within, self.named_solver = draft, survey, within, solver
+        self.solver, self.setup_effort = "", draft.conic_seconds
+        self.branches = draft.has_form and len(survey.form.choices) > 0
+        self.context = Context(survey)
+        self._box_proof: Certificate | None = None
+        self._prepared: Relaxation | Decline | None = None
+
+    def prepare(self, request: Request) -> Relaxation | Decline:
+        if self._prepared is None:
+            form, best = self.survey.form, request.best
+            if best and (len(form.links) or form.ranks) and self.recipe != table.SUPPORT:
+                counts_alone = form.objective.is_linear and form.discrete[form.objective.linear.cols].all()
+                self.context = Context(self.survey, np.inf if counts_alone else request.ceiling)
+                if self.draft.needs_bounds:
+                    self._box_proof = tightening.find_proof(self.context, request.deadline)
+                    self.context = replace(self.context, proven=tightening.proven_box(form, self._box_proof))
+            self._prepared = table.relax(self.draft.name, self.context, self.within)
+        return self._prepared
+
+    @property
+    def relaxation(self) -> Relaxation:
+        return self._prepared if isinstance(self._prepared, Relaxation) else self.draft
+
+    @cached_property
+    def _session(self) -> Session:
+        return Session(_boxed(self.relaxation.program, self.context.ceiling), self.named_solver)
+
+    def header(self) -> Certificate:
+        return {
+            "within": self.within,
+            "ceiling": self.context.ceiling,
+            "box": self._box_proof,
+            "boxed": self.branches,
+            "blocks": self.relaxation.program.block_names,
+            "unit": abs(self.survey.form.report.scale),
+        }
+
+    def describe(self) -> tuple[str, str]:
+        program = self.relaxation.program
+        return "sdp" if self.relaxation.cone == "sdp" else program.cones.kind, program.describe_size()
+
+    def bound(self, box: Box, warm: Any, request: Request) -> NodeBound:
+        first, form = self._prepared is None, self.survey.form
+        check_time(BUILDING * self.draft.entries * first)
+        if isinstance(relaxation := self.prepare(request), Decline):
+            self.branches = False
+            return NodeBound(effort=self.setup_effort / 10)
+        made = not (box[0][form.choices] < box[1][form.choices]).any()
+        accuracy = request.accuracy or (driver.ACCURACY if made or not self.branches else NODE_ACCURACY)
+        if self.branches:
+            program, enough = self._session.program.restricted(*box), np.inf if request.final else request.cutoff
+            found = self._session.solve(program, request.deadline, accuracy, enough, warm, persistent=made or first)
+        else:
+            program = relaxation.program
+            found = working_set.solve(program, self.named_solver, request.deadline, accuracy)
+        solved = NodeBound(effort=0.0)
+        if found.point is not None and found.bound.value < (np.inf if request.final else request.cutoff):
+            solved = relaxation.read(found.point, request) if relaxation.read and found.ray is None else solved
+            solved.point = found.point[: form.size] if relaxation.has_form else None
+        solved.effort, solved.warm = found.effort + 2e-3 * first, found.warm
+        solved.bound = replace(found.bound, value=min(found.bound.value, self.context.ceiling))
+        solved.ray = found.ray[: form.size] if found.ray is not None and relaxation.has_form else None
+        solved.converged, solved.failures = found.settled(100 * accuracy), found.failures
+        if found.certificate:
+            self.solver, solved.certificate = found.solver, _saved(found.certificate)
+            if self.branches and (made or solved.bound.value < request.cutoff):
+                priced = aimless(program) if found.certificate.infeasible else program
+                solved.slopes = lagrangian(priced, found.certificate.dual).residual[: form.size]
+                solved.if_raised, solved.if_lowered = _by_reduced_costs(
+                    form, program, box, found.certificate, solved.bound, solved.slopes, self.context.ceiling
+                )
+        return solved
+
+
+def _boxed(program: ConeProgram, ceiling: float) -> ConeProgram:
+    """With the box that its rows imply, worked out once for all nodes."""
+    lower, upper = implied_box(program, ceiling)
+    return program if (lower > upper).any() else replace(program, box=(lower, upper))
+
+
+def _saved(point: DualPoint) -> Certificate:
+    used = np.flatnonzero(point.dual).astype(np.int32)
+    rows = {"rows": used, "dual": point.dual[used]} if 2 * len(used) < len(point.dual) else {"dual": point.dual}
+    return {**rows, "ceiling": point.ceiling, "infeasible": point.infeasible}
+
+
+def _by_reduced_costs(
+    form: NormalForm, program: ConeProgram, box: Box, point: DualPoint, bound: Bound, residual: Array, ceiling: float
+) -> tuple[Array | None, Array | None]:
+    """The same dual point, on the part of the node in which one choice moves against its reduced cost."""
+    if point.ceiling < np.inf or point.infeasible or not np.isfinite(bound.value):
+        return None, None
+    at, slopes = form.choices, residual[form.choices] * (1 - 1e-9)
+    up, down = box[0][at] + form.steps - program.box[0][at], program.box[1][at] - box[1][at] + form.steps
+    raised, lowered = (
+        np.nan_to_num(np.maximum(rate, 0.0) * np.maximum(way, 0.0)) for rate, way in ((slopes, up), (-slopes, down))
+    )
+    return np.minimum(bound.value + raised, ceiling), np.minimum(bound.value + lowered, ceiling)
+
+
+class ConicChecker:
+    """A multiplier is found by its block's name, and a missing one counts as zero. Any dual point gives a valid bound,
+    so a change to a recipe can weaken an old certificate, but never make it lie.
+    """
+
+    def __init__(self, recipe: str, survey: Survey, header: Certificate) -> None:
+        self.form, self.ceiling, self.branches = survey.form, float(header["ceiling"]), bool(header["boxed"])
+        context = Context(survey, self.ceiling, tightening.proven_box(survey.form, header["box"]))
+        if isinstance(relaxation := table.relax(recipe, context, header["within"]), Decline):
+            raise ValueError(relaxation.reason)
+        self.branches &= relaxation.has_form
+        self.program = _boxed(relaxation.program, self.ceiling) if self.branches else relaxation.program
+        self.unit = float(header["unit"]) / abs(self.form.report.scale)
+        now, start = {}, 0
+        for name, rows in self.program.block_names:
+            now[name, rows], start = np.arange(start, start + rows), start + rows
+        blocks = header["blocks"] or self.program.block_names
+        self._places = np.concatenate(
+            [np.zeros(0, np.intp), *(now.get((name, rows), np.full(min(rows, 10**8), -1)) for name, rows in blocks)]
+        )
+
+    def _at(self, box: Box) -> ConeProgram:
+        return self.program.restricted(*box) if self.branches else self.program
+
+    def __call__(self, box: Box, saved: Certificate) -> Checked:
+        program, dual = self._at(box), np.zeros(len(self.program.rows) + 1)
+        places = self._places[saved["rows"]] if "rows" in saved else self._places
+        if len(places) != len(saved["dual"]):
+            return Checked(NO_BOUND)
+        dual[places] = np.asarray(saved["dual"], float) * self.unit
+        return self._checked(program, box, DualPoint(dual[:-1], float(saved["ceiling"]), bool(saved["infeasible"])))
+
+    def solved_again(self, box: Box, deadline: Deadline = NEVER) -> Checked:
+        """For a certificate that no longer gives its bound."""
+        found = driver.solve(program := self._at(box), deadline=deadline, accuracy=driver.ACCURACY / 100)
+        return self._checked(program, box, found.certificate) if found.certificate else Checked(NO_BOUND)
+
+    def _checked(self, program: ConeProgram, box: Box, point: DualPoint) -> Checked:
+        bound = point.bound(program)
+        bound = replace(bound, value=min(bound.value, self.ceiling))
+        if not self.branches:
+            return Checked(bound)
+        residual = lagrangian(program, point.dual).residual
+        return Checked(bound, *_by_reduced_costs(self.form, program, box, point, bound, residual, self.ceiling))

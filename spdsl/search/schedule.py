@@ -1,0 +1,153 @@
+"""Trees and heuristics take turns by counted effort, and effort follows whatever is closing the gap.
+
+Nothing here depends on the time limit, so a longer run begins as a shorter one did.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from spdsl.base.clock import TimeIsUp
+from spdsl.base.errors import LimitError
+from spdsl.search import settings
+from spdsl.search.contract import Heuristic, Relaxator, Step
+from spdsl.search.state import State
+from spdsl.search.tree import Tree
+
+
+@dataclass(eq=False)
+class _Turn:
+    tree: Tree | None = None
+    steps: Iterator[Step] | None = None
+    share: float = 1.0
+    clock: float = 0.0  # the effort that it has had over its standing at the time; the lowest goes next
+    fruitless: float = 0.0  # its effort since it last held the best bound, or found the best point
+
+
+class Schedule:
+    def __init__(self, state: State, interrupt: Callable[[], bool] = lambda: False) -> None:
+        """`interrupt` is asked after each piece of work, and ends the run by saying yes."""
+        self.state, self.interrupt = state, interrupt
+        self.prover: Tree | None = None  # the tree that holds the state's bound
+        self.trees: list[Tree] = []  # all that have had a turn
+        self._running: list[Tree] = []
+        self._opened: list[tuple[Heuristic, Iterator[Step]]] = []
+
+    def _must_stop(self) -> bool:
+        return self.interrupt() or self.state.stopped
+
+    def absorb(self, step: Step) -> None:
+        state = self.state
+        state.effort += step.effort
+        state.keep(step.found)
+        state.ray = state.ray or step.ray
+        for point in step.points:
+            state.offer(point)
+
+    def follow(self, steps: Iterator[Step], effort: float = np.inf, until: Callable[[], bool] = lambda: False) -> None:
+        """One heuristic, until it ends or has had this much effort."""
+        limit = self.state.effort + effort
+        while self.state.effort < limit and not until() and not self._must_stop() and (step := next(steps, None)):
+            self.absorb(step)
+
+    def advance(self, tree: Tree, effort: float = np.inf) -> None:
+        """One tree, until it ends or has had this much effort. It takes at least one step."""
+        limit = tree.effort + effort
+        if tree not in self.trees:
+            self.trees.append(tree)
+        try:
+            tree.step()
+            while not tree.finished and tree.effort < limit and not self.state.deadline.passed and not self.state.ray:
+                if tree.bound.value >= self.state.cutoff:
+                    break
+                tree.step()
+        finally:
+            if self.state.raise_bound(tree.bound):
+                self.prover = tree
+        if self.state.deadline.interrupted:
+            raise KeyboardInterrupt
+
+    def open(self, heuristics: Sequence[Heuristic], until: Callable[[], bool] = lambda: False) -> None:
+        """First points. A general heuristic is spared when one that knows the structure has found a point."""
+        started = dict(self._opened)
+        self._opened = [(each, started.get(each) or each.first_points(self.state)) for each in heuristics]
+        for heuristic, steps in self._opened:
+            if not heuristic.general:
+                self.follow(steps, until=until)
+            elif self.state.best is None:
+                self.follow(steps, settings.OPENING_EFFORT, until)
+
+    def leader(self) -> Relaxator | None:
+        """Of the relaxators that bound nodes one by one, that with the best bound."""
+        trees = [
+            tree for tree in self._running if tree.nodes and tree.relaxator.branches and not tree.relaxator.searches
+        ]
+        return max(trees, key=lambda tree: (tree.relaxator.exact, tree.bound.value)).relaxator if trees else None
+
+    def run(
+        self, trees: Sequence[Tree], heuristics: Sequence[Heuristic], general: Callable[[], Sequence[Tree]]
+    ) -> None:
+        """`general` makes the trees that suit any model. Most small solves end before they are needed."""
+        self._running = []
+        self.open(heuristics)
+        beside_exact = any(tree.relaxator.exact for tree in trees)
+        discount, delay = (settings.BESIDE_EXACT, settings.HEAD_START) if beside_exact else (1.0, 0.0)
+        turns = [*self._turns(trees, 1.0, 0.0), pending := _Turn(clock=delay)]
+        for heuristic, opening in self._opened:
+            steps = chain(opening, heuristic.improve(self.state))
+            share = heuristic.share * (max(discount, settings.LEAST_STANDING) if heuristic.general else 1.0)
+            turns.append(_Turn(steps=steps, share=share, clock=delay + settings.SLICE))
+        last_try = np.inf
+        while turns and not self._must_stop() and self.state.effort < last_try:
+            turn = min(turns, key=lambda each: each.clock)
+            if turn is pending:
+                turns.remove(pending)
+                turns += self._turns(general(), discount, delay)
+                continue
+            before, cutoff = self.state.effort, self.state.cutoff
+            if not self._take(turn):
+                turns.remove(turn)
+            spent = self.state.effort - before
+            leads = turn.tree is self.prover if turn.tree else self.state.cutoff < cutoff
+            turn.fruitless = 0.0 if leads else turn.fruitless + spent
+            turn.clock += max(spent, settings.NODE_EFFORT) / self._standing(turn, turns)
+            if not any(each.tree or each is pending for each in turns) and (
+                last_try == np.inf or self.state.cutoff < cutoff
+            ):
+                last_try = self.state.effort + settings.LAST_TRIES
+
+    def _turns(self, trees: Sequence[Tree], discount: float, delay: float) -> list[_Turn]:
+        self._running += trees
+        shares = [tree.relaxator.share * discount for tree in trees]
+        return [
+            _Turn(tree=tree, share=share, clock=delay + tree.relaxator.setup_effort / share)
+            for tree, share in zip(trees, shares, strict=True)
+        ]
+
+    def _take(self, turn: _Turn) -> bool:
+        """Returns whether it has more to do."""
+        try:
+            if turn.tree:
+                self.advance(turn.tree, settings.SLICE)
+                return not turn.tree.finished
+            assert turn.steps is not None
+            if (step := next(turn.steps, None)) is not None:
+                self.absorb(step)
+            return step is not None
+        except LimitError as error:
+            self.state.notes.append(error.message)
+        except TimeIsUp:  # it could not have ended in the time that is left, though others may
+            pass
+        return False
+
+    def _standing(self, turn: _Turn, turns: Sequence[_Turn]) -> float:
+        """Its share, cut down while it delivers nothing."""
+        fading = 1 / np.sqrt(1 + turn.fruitless / settings.PATIENCE)
+        if turn.tree is None:
+            return turn.share * max(fading, settings.LEAST_STANDING)
+        rivals = [each.tree.bound.value for each in turns if each.tree and each.tree.relaxator.branches]
+        if turn.tree.relaxator.searches or turn.tree.bound.value >= max(rivals, default=-np.inf):
+            return turn.tree.relaxator.share if turn.tree.relaxator.searches else turn.share
+        return turn.share * settings.TRAILING * fading

@@ -1,0 +1,173 @@
+"""The best point and the best bound so far, and what they come to. Stopping at any moment loses nothing."""
+
+from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from spdsl.base.arrays import Array
+from spdsl.base.clock import NEVER, Deadline
+from spdsl.conic.duality import NO_BOUND, Bound
+from spdsl.conic.scaling import by_coefficients
+from spdsl.model.assess import Assessment, assess
+from spdsl.model.bind import BoundModel
+from spdsl.passes.convex import convex_part
+from spdsl.passes.form import NormalForm
+from spdsl.passes.lattice import Lattice, objective_lattice
+from spdsl.search import settings
+
+TIE = 1e-12  # a point must be better by this share to displace another
+
+
+@dataclass(frozen=True, eq=False)
+class Incumbent:
+    value: float  # in the normal form's terms
+    point: Array
+    variables: dict[str, Array]
+    assessment: Assessment
+
+
+@dataclass(frozen=True, eq=False)
+class Ray:
+    """From a feasible point, a direction in which the objective falls without end."""
+
+    start: Incumbent
+    direction: Array
+
+
+class Judge:
+    """The original model, asked about the points of a normal form. `plain` is that form before it was centred."""
+
+    def __init__(self, model: BoundModel, form: NormalForm, plain: NormalForm) -> None:
+        self.model, self.form, self._plain = model, form, plain
+
+    @cached_property
+    def _units(self) -> dict[str, Array]:
+        program = convex_part(self._plain, objective=self._plain.objective.plainly_convex)
+        return self._plain.variables_at(by_coefficients(program).columns)
+
+    def assess(self, variables: dict[str, Array]) -> Assessment:
+        return assess(self.model, variables, lambda: self._units)
+
+    def measure(self, point: Array) -> Incumbent | None:
+        """The point with its value, whether or not the model accepts it."""
+        if not np.isfinite(point).all():
+            return None
+        variables = self.form.variables_at(point)
+        found = self.assess(variables)
+        return Incumbent(self.form.report.from_model(found.objective), point, variables, found)
+
+
+class State:
+    def __init__(self, judge: Judge, gap: float, deadline: Deadline = NEVER, effort_limit: float = np.inf) -> None:
+        self.judge, self.form, self.allowed_gap = judge, judge.form, gap
+        self.deadline, self.effort_limit = deadline, effort_limit
+        self.best: Incumbent | None = None
+        self.bound = NO_BOUND
+        self.ray: Ray | None = None
+        self.cutoff = np.inf  # a part of the search whose bound reaches this is done with
+        self.effort, self.nodes = 0.0, 0
+        self.suggestions: deque[Array] = deque(maxlen=settings.MOST_SUGGESTIONS)  # relaxed points, to be rounded
+        self.rejected: list[Array] = []  # points that would have been better, had the model accepted them
+        self.notes: list[str] = []
+
+    @cached_property
+    def lattice(self) -> Lattice | None:
+        return objective_lattice(self.form)
+
+    @property
+    def value(self) -> float:
+        return self.best.value if self.best else np.inf
+
+    def accepted(self, point: Array) -> Incumbent | None:
+        """The point with its value, if the original model accepts it."""
+        if self.best and np.array_equal(point, self.best.point):
+            return self.best
+        found = self.judge.measure(point)
+        if found and not found.assessment.feasible:
+            if found.value < self.cutoff:
+                self.rejected.append(point)
+            return None
+        return found
+
+    def keep(self, found: Incumbent | None) -> None:
+        if found and (self.best is None or found.value < self.best.value - TIE * abs(self.best.value)):
+            self.best, self.cutoff = found, self._cutoff_below(found)
+
+    def offer(self, point: Array) -> None:
+        if found := self.accepted(point):
+            self.keep(found)
+        else:
+            self.suggestions.append(point)
+
+    def _cutoff_below(self, found: Incumbent) -> float:
+        report, objective = self.form.report, found.assessment.objective
+        gap = max(self.allowed_gap, settings.FINEST_GAP)
+        slack = settings.SAFE_SHARE * max(gap * abs(objective), found.assessment.allowance)
+        cutoff = min(found.value, report.from_model(objective - np.sign(report.scale) * slack))
+        return min(cutoff, found.value - self.lattice.step * (1 - settings.LATTICE_SLACK)) if self.lattice else cutoff
+
+    @property
+    def target(self) -> float:
+        if self.effort >= settings.EXACTING_EFFORT or self.best is None or self.lattice:
+            return self.cutoff
+        return max(self.cutoff, self.value - settings.EXACTING_GAP * abs(self.value))
+
+    def raise_bound(self, bound: Bound) -> bool:
+        """Returns whether it is now the best."""
+        rounded = Bound(self.lattice.round_up(bound.value), bound.certified) if self.lattice else bound
+        if self._is_refuted(rounded):
+            return False
+        self.bound, earlier = self.trusted_bound() & rounded, self.bound
+        return self.bound is rounded and rounded != earlier
+
+    def _is_refuted(self, bound: Bound) -> bool:
+        if self.best is None or bound.certified:
+            return False
+        return bound.value - self.value > max(settings.REFUTED * abs(self.value), self.value - self.cutoff)
+
+    def trusted_bound(self) -> Bound:
+        return NO_BOUND if self._is_refuted(self.bound) else self.bound
+
+    def reported_bound(self) -> float | None:
+        """In the model's terms, and never past the best point."""
+        bound = min(self.trusted_bound().value, self.value)
+        if not np.isfinite(bound) or self.ray:
+            return None
+        value = self.form.report.to_model(bound)
+        if self.best:
+            objective = self.best.assessment.objective
+            on_lattice = self.lattice and self.value - bound < 1e-9 * self.lattice.step
+            finest = self.allowed_gap < settings.FINEST_GAP and abs(value / (objective or 1) - 1) <= settings.FINEST_GAP
+            if bound == self.value or on_lattice or finest:
+                return objective
+        return float(f"{value:.14g}") + 0.0 if self.lattice else value
+
+    def gap(self) -> float | None:
+        bound = self.reported_bound()
+        return None if bound is None or self.best is None else gap_between(self.best.assessment, bound)
+
+    @property
+    def status(self) -> str:
+        if self.ray:
+            return "unbounded"
+        if self.best is None:
+            return "infeasible" if self.bound.value == np.inf else "unknown"
+        gap = self.gap()
+        return "optimal" if gap is not None and gap <= self.allowed_gap else "feasible"
+
+    @property
+    def done(self) -> bool:
+        return self.status in ("optimal", "infeasible", "unbounded")
+
+    @property
+    def stopped(self) -> bool:
+        return self.deadline.passed or self.effort >= self.effort_limit or self.done
+
+
+def gap_between(point: Assessment, bound: float) -> float | None:
+    """Relative to the objective. At one that is lost in rounding, a bound within that rounding agrees with it."""
+    if abs(bound - point.objective) <= point.allowance:
+        return 0.0
+    return abs(bound - point.objective) / abs(point.objective) if point.objective else None

@@ -1,0 +1,279 @@
+"""Branch and bound on one relaxator. A branch holds an entry at zero or pays for it, so no big-M is needed."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from spdsl.base.arrays import Array
+from spdsl.conic.duality import INFEASIBLE, NO_BOUND, Bound
+from spdsl.passes.form import Box
+from spdsl.search import branching, settings
+from spdsl.search.contract import NodeBound, Refit, Refitter, Relaxator, Request
+from spdsl.search.domains import Domains
+from spdsl.search.node import Change, Node, size_in_bytes
+from spdsl.search.state import State
+
+
+@dataclass(slots=True, eq=False)
+class _Waiting:
+    """An open node, with what saves work on it."""
+
+    node: Node
+    warm: Any = None
+    box: Box | None = None
+    solved: NodeBound | None = None  # by strong branching
+    lesson: tuple[int, int, float] | None = None  # for the pseudo-costs: the choice, the side and the distance
+
+
+class Tree:
+    def __init__(
+        self,
+        relaxator: Relaxator,
+        domains: Domains,
+        state: State,
+        refitter: Refitter | None,
+        request: Request,
+        root: Node | None = None,
+        helping: bool = False,
+    ) -> None:
+        """`request` holds what is the same at every node. A `root` with a change confines the search to it.
+
+        A tree that is only `helping` looks for points: it dives, and its nodes are not reported.
+        """
+        self.helping = helping
+        self.relaxator, self.domains, self.state, self.refitter = relaxator, domains, state, refitter
+        self.form, self.request = domains.form, request
+        self.root = root or Node(NO_BOUND)
+        self.root_bound: NodeBound | None = None
+        self.used: dict[str, Relaxator] = {}  # those whose certificates the nodes hold
+        self.effort, self.nodes, self.proof_bytes = 0.0, 0, 0
+        self._closed = INFEASIBLE  # the least bound among the parts that are done with
+        self._heap: list[tuple[float, float, int, _Waiting]] = []
+        self._next: _Waiting | None = None
+        self._tickets, self._uncertified = count(), 0
+        self._pseudo_costs = branching.PseudoCosts(len(self.form.choices))
+        self._strong_effort, self._strong_trials = 0.0, 0
+        self._push(_Waiting(self.root))
+
+    @property
+    def finished(self) -> bool:
+        return not (self._heap or self._next)
+
+    @property
+    def bound(self) -> Bound:
+        least = min(self._heap[0][0] if self._heap else np.inf, self._next.node.bound.value if self._next else np.inf)
+        return self._closed | Bound(least, certified=not self._uncertified)
+
+    @property
+    def has_proof(self) -> bool:
+        return self.proof_bytes <= settings.MOST_PROOF_BYTES
+
+    def step(self) -> None:
+        """Work on one node. It stays open until that is done, so that an interrupt loses no part of the tree."""
+        self._next = waiting = self._next or heapq.heappop(self._heap)[-1]
+        was_certified = waiting.node.bound.certified
+        children = self._work_on(waiting)
+        self._next, self._uncertified = None, self._uncertified - (not was_certified)
+        lowest = self._heap[0][0] if self._heap else np.inf
+        for estimate, child in children[::-1]:
+            self._push(child, estimate, plunge=child is children[0][1] and self._is_near(child.node.bound, lowest))
+
+    def _is_near(self, bound: Bound, lowest: float) -> bool:
+        cutoff = self.state.cutoff
+        return self.helping or cutoff == np.inf or not bound.value - lowest > settings.PLUNGE * (cutoff - lowest)
+
+    def _push(self, waiting: _Waiting, estimate: float = -np.inf, plunge: bool = False) -> None:
+        self._uncertified += not waiting.node.bound.certified
+        if plunge:
+            self._next = waiting
+        else:
+            waiting.box = None
+            heapq.heappush(self._heap, (waiting.node.bound.value, estimate, -next(self._tickets), waiting))
+
+    def _spend(self, effort: float, nodes: int = 0) -> None:
+        self.effort, self.state.effort = self.effort + effort, self.state.effort + effort
+        if self.relaxator.branches and len(self.form.choices):
+            self.nodes, self.state.nodes = self.nodes + nodes, self.state.nodes + nodes * (not self.helping)
+
+    def _close(self, node: Node) -> list[tuple[float, _Waiting]]:
+        node.closed, self._closed = True, self._closed | node.bound
+        return []
+
+    def _work_on(self, waiting: _Waiting) -> list[tuple[float, _Waiting]]:
+        """The node's children, each with an estimate of its bound; the one to take first comes first."""
+        node, state, form = waiting.node, self.state, self.form
+        if node.bound.value >= state.cutoff and not self.request.final:
+            return self._close(node)
+        self._spend(settings.NODE_EFFORT)
+        box: Box | None = waiting.box or node.box((form.lower, form.upper))
+        if box is None or (box := self.domains.propagated(box)) is None:
+            node.bound = INFEASIBLE
+            return self._close(node)
+        earlier, solved = state.cutoff, waiting.solved or self._solve(box, waiting.warm)
+        if waiting.lesson and not waiting.solved:
+            self._pseudo_costs.learn(*waiting.lesson, min(solved.bound.value, state.cutoff) - node.bound.value)
+        # Parts that were handed back against a poorer point are cheaper to search again than to take one by one.
+        again = solved.unfinished or (len(solved.parts) > 0 and state.cutoff < earlier)
+        self._record(node, self.relaxator, solved, always=not again)
+        if node is self.root and (self.root_bound is None or solved.bound.value >= self.root_bound.bound.value):
+            self.root_bound = solved
+        if node.bound.value >= state.cutoff and not self.request.final:
+            return self._close(node)
+        if again:
+            return [(-np.inf, _Waiting(node, solved.warm))]
+        if solved.parts:
+            return self._take_parts(node, solved)
+        self._suggest(solved, always=node is self.root)
+        if not (box[0][form.choices] < box[1][form.choices]).any():
+            return self._finish(node, box, solved)
+        return self._split(node, box, solved) if self.relaxator.branches else self._close(node)
+
+    def _solve(self, box: Box, warm: Any) -> NodeBound:
+        state = self.state
+        solved = self.relaxator.bound(
+            box, warm, replace(self.request, cutoff=state.cutoff, target=state.target, best=state.best)
+        )
+        self._spend(solved.effort, solved.nodes)
+        for candidate in solved.candidates:
+            state.offer(candidate)
+        return solved
+
+    def _record(self, node: Node, relaxator: Relaxator, solved: NodeBound, always: bool = False) -> None:
+        """`always` keeps a certificate that does not raise the bound, since fixings or parts may rest on it."""
+        better = node.bound & solved.bound
+        needed = always and (node.certificate is None or len(solved.parts) > 0)
+        if solved.certificate is None or not (better is solved.bound or needed):
+            return
+        node.bound, self.used[relaxator.name] = better, relaxator
+        self.proof_bytes += size_in_bytes(solved.certificate)
+        if self.has_proof or node is self.root:
+            node.relaxator, node.certificate, node.own_bound = relaxator.name, solved.certificate, solved.bound.value
+
+    def _adopt(self, node: Node, *children: Node) -> None:
+        if self.has_proof:  # or else closed nodes are let go
+            node.children = children
+
+    def _take_parts(self, node: Node, solved: NodeBound) -> list[tuple[float, _Waiting]]:
+        self._closed |= solved.rest & node.bound
+        children = [
+            (part.estimate, _Waiting(node.child(node.bound, part.change), solved.warm)) for part in solved.parts
+        ]
+        self._adopt(node, *(child.node for _, child in children))
+        return children
+
+    def _suggest(self, solved: NodeBound, always: bool) -> None:
+        if not self.helping and (always or self.nodes % settings.SUGGEST_EVERY == 0):
+            points = solved.suggestions or ([] if solved.point is None else [solved.point])
+            self.state.suggestions.extend(points if always else points[:1])
+
+    def _absorb(self, refit: Refit) -> None:
+        self._spend(refit.effort)
+        self.state.keep(refit.found)
+        self.state.ray = self.state.ray or refit.ray
+
+    def _finish(self, node: Node, box: Box, solved: NodeBound) -> list[tuple[float, _Waiting]]:
+        """Every choice is made, so what is left is the model on one support."""
+        if self.refitter is None:
+            return self._close(node)
+        if self.form.convex_apart_from_choices:
+            self._absorb(self.refitter.polish(box, solved))
+        if node.bound.value < self.state.cutoff and len(self.form.choices) and not self.state.ray:
+            starts: Sequence[Array | None] = solved.suggestions[:2]
+            for start in starts or [solved.point]:
+                self._absorb(refit := self.refitter.solve(box, start, prove=True))
+                if refit.proof:
+                    self._record(node, *refit.proof)
+        return self._close(node)
+
+    def _split(self, node: Node, box: Box, solved: NodeBound) -> list[tuple[float, _Waiting]]:
+        form, state = self.form, self.state
+        if node.certificate is solved.certificate or not self.has_proof:
+            box = self._fix_by_reduced_costs(node, box, solved)
+        open_choices = branching.candidates(form, box, solved)
+        if not len(open_choices.places):
+            self._adopt(node, rest := node.child(node.bound, None))
+            return [(-np.inf, _Waiting(rest, solved.warm))]
+        if not open_choices.undecided.any():
+            rounded = Change(form.choices[open_choices.places], open_choices.nearest, open_choices.nearest)
+            if self.refitter and (made := self.domains.propagated(rounded.applied(box))) is not None:
+                self._absorb(self.refitter.solve(made, solved.point))
+            if node.bound.value >= state.cutoff:
+                node.fixed = None
+                return self._close(node)
+        at, tried = self._choose(node, box, solved, open_choices)
+        place = int(open_choices.places[at])
+        node.branch = int(form.choices[place]), float(open_choices.floors[at])
+        children = [
+            _Waiting(
+                node.child(node.bound, change),
+                solved.warm,
+                change.applied(box),
+                tried[side],
+                (place, side, open_choices.distances[side, at]),
+            )
+            for side, change in enumerate(branching.sides(form, *node.branch))
+        ]
+        self._adopt(node, *(child.node for child in children))
+        for child in children:
+            if child.solved:
+                self._record(child.node, self.relaxator, child.solved)
+        up_first = form.is_indicator[node.branch[0]] or open_choices.nearest[at] > open_choices.floors[at]
+        return [(-np.inf, child) for child in (children[::-1] if up_first else children)]
+
+    def _fix_by_reduced_costs(self, node: Node, box: Box, solved: NodeBound) -> Box:
+        """The node's certificate also bounds the parts of it in which one choice leaves an end."""
+        if solved.if_raised is None or solved.if_lowered is None:
+            return box
+        choices, cutoff = self.form.choices, self.state.cutoff
+        lower, upper = box[0][choices], box[1][choices]
+        low = (lower < upper) & (solved.if_raised >= cutoff)
+        high = (lower < upper) & (solved.if_lowered >= cutoff) & ~low
+        if not (fixed := low | high).any():
+            return box
+        values = np.where(low, lower, upper)[fixed]
+        node.fixed = Change(choices[fixed], values, values)
+        self._closed |= Bound(np.where(low, solved.if_raised, solved.if_lowered)[fixed].min(), solved.bound.certified)
+        self.proof_bytes += node.fixed.index.nbytes + values.nbytes
+        return node.fixed.applied(box)
+
+    def _choose(
+        self, node: Node, box: Box, solved: NodeBound, open_choices: branching.Candidates
+    ) -> tuple[int, list[NodeBound | None]]:
+        """Which of the candidates; and its children's bounds, if they were tried."""
+        gains = self._pseudo_costs.gains(open_choices)
+        eligible = open_choices.undecided if open_choices.undecided.any() else np.ones(gains.shape[1], dtype=bool)
+        gains[:, ~eligible] = 0.0
+        tried: dict[int, list[NodeBound | None]] = {}
+        order = np.argsort(-branching.scores(gains), kind="stable")[: settings.STRONG_CANDIDATES]
+        for at in order[open_choices.undecided[order]].tolist() if self._may_try(node, solved) else ():
+            place = open_choices.places[at]
+            if self._pseudo_costs.trials[:, place].min() >= settings.RELIABLE or self.state.deadline.passed:
+                continue
+            changes = branching.sides(self.form, self.form.choices[place], open_choices.floors[at])
+            tried[at] = [self._try(change.applied(box), solved.warm) for change in changes]
+            for side, found in enumerate(tried[at]):
+                rise = min(found.bound.value if found else np.inf, self.state.cutoff) - node.bound.value
+                gains[side, at] = np.clip(rise, 0.0, 1e100)
+                self._pseudo_costs.learn(place, side, open_choices.distances[side, at], rise)
+            if any(found is None or found.bound.value >= self.state.cutoff for found in tried[at]):
+                return at, tried[at]
+        at = int(np.argmax(np.where(eligible, branching.scores(gains), -1.0)))
+        return at, tried.get(at, [None, None])
+
+    def _may_try(self, node: Node, solved: NodeBound) -> bool:
+        affordable = self._strong_effort < settings.STRONG_SHARE * self.effort
+        informative = solved.point is not None and np.isfinite(node.bound.value) and not self.relaxator.searches
+        informative &= not self.helping
+        return informative and (affordable or self._strong_trials < settings.STRONG_START)
+
+    def _try(self, box: Box, warm: Any) -> NodeBound | None:
+        """None if the bounds conflict."""
+        if (narrowed := self.domains.propagated(box)) is None:
+            return None
+        solved = self._solve(narrowed, warm)
+        self._strong_effort, self._strong_trials = self._strong_effort + solved.effort, self._strong_trials + 1
+        return solved

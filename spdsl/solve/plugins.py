@@ -1,0 +1,74 @@
+"""Everything that can work on one normal form: its structures' relaxators and heuristics, and the general ones."""
+
+from collections.abc import Callable, Collection
+from functools import cached_property
+
+from spdsl.backends import choice
+from spdsl.heuristics.general import GeneralHeuristic
+from spdsl.heuristics.refit import Refits
+from spdsl.passes import slack
+from spdsl.relaxations import table
+from spdsl.relaxations.context import Context, Survey
+from spdsl.relaxations.contract import Relaxation
+from spdsl.relaxations.relaxator import ConicRelaxator
+from spdsl.search.contract import Heuristic, Relaxator, Request
+from spdsl.search.domains import Domains
+from spdsl.search.state import State
+from spdsl.search.tree import Tree
+from spdsl.solve.options import Options
+from spdsl.structures.contract import Memory
+from spdsl.structures.table import Matches
+
+
+class Plugins:
+    def __init__(
+        self,
+        state: State,
+        options: Options,
+        leader: Callable[[], Relaxator | None],
+        memory: Memory | None = None,
+        aside: Collection[slack.Limit] = (),
+    ) -> None:
+        """They work on the state's form without the limits that are set `aside`."""
+        self.state, self.options, self.aside, self._leader = state, options, list(aside), leader
+        self.form = slack.without(state.form, aside)
+        self.matches = Matches(self.form, memory)
+        self.survey, self.domains = Survey(self.matches), Domains(self.form)
+        self.request = Request(deadline=state.deadline, accuracy=options.accuracy, seed=options.seed)
+
+    @cached_property
+    def relaxators(self) -> list[Relaxator]:
+        return [each for structure in self.matches.all() for each in structure.relaxators()]
+
+    @cached_property
+    def refits(self) -> Refits:
+        return Refits(self.state, self.survey, self.relaxators, self.options.seed)
+
+    @cached_property
+    def general_heuristic(self) -> GeneralHeuristic:
+        return GeneralHeuristic(self.refits, self.domains, self._leader)
+
+    @cached_property
+    def heuristics(self) -> list[Heuristic]:
+        if not self.options.heuristics:
+            return []
+        found = [each for structure in self.matches.all() for each in structure.heuristics(self.options.seed)]
+        return [*found, self.general_heuristic]
+
+    def tree(self, relaxator: Relaxator, request: Request | None = None) -> Tree:
+        return Tree(relaxator, self.domains, self.state, self.refits, request or self.request)
+
+    def trees(self) -> list[Tree]:
+        return [self.tree(each) for each in self.relaxators]
+
+    def recipe_trees(self) -> list[Tree]:
+        """One for each recipe that applies. A convex model needs only the first, which is exact."""
+        found, solver = [], self.options.conic_solver
+        for name, recipe in table.RECIPES.items() if self.options.solver != choice.NATIVE else ():
+            if isinstance(draft := table.relax(name, Context(self.survey), draft=True), Relaxation):
+                relaxator = ConicRelaxator(draft, self.survey, solver)
+                relaxator.share = recipe.share
+                found.append(self.tree(relaxator))
+                if not len(self.form.choices) and self.form.convex_apart_from_choices:
+                    break
+        return found

@@ -1,0 +1,1 @@
+"""Structures in the normal form, a folder for each: its match, its engines, its heuristics and its checkers."""

@@ -1,0 +1,132 @@
+"""The dspca engine: a rank-one guess, then ADMM on a working set that grows until its certificate covers the rest."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spdsl.base.arrays import Array, largest, peak
+from spdsl.base.clock import NEVER, Deadline
+from spdsl.base.threads import one_thread
+from spdsl.structures.eigen.dspca_admm import MOST_STEPS, Admm
+from spdsl.structures.eigen.dspca_dual import DspcaDual, DspcaProblem, filled, spectrum
+
+MOST_WORKING = 1500
+UNIT_SECONDS = 8e-8  # of effort, which counts the working set's entries at each step
+
+
+@dataclass(frozen=True, eq=False)
+class DspcaSolution:
+    bound: float
+    certificate: DspcaDual
+    working: Array
+    lifted: Array  # X on the working set
+    error: float  # how far the bound may be above the relaxation's optimum, relatively
+
+
+def solve(
+    problem: DspcaProblem,
+    start: Array,
+    accuracy: float,
+    deadline: Deadline = NEVER,
+    settle: tuple[float, float] | None = None,
+) -> DspcaSolution:
+    """From a good sparse vector. `settle` is a looser accuracy, and the effort after which that will do."""
+    looser, effort = settle or (accuracy, np.inf)
+    covariance = problem.covariance
+    vector, level = _rank_one(problem, start, max(accuracy / 10, 1e-7))
+    working = np.flatnonzero(vector)
+    if covariance.size <= 30:
+        working = np.arange(covariance.size)
+    elif problem.orthogonal is not None:
+        working = np.union1d(
+            working, largest(np.abs(problem.orthogonal).max(axis=1), 2 * problem.orthogonal.shape[1] + 10)
+        )
+    working = working[largest(np.abs(vector[working]), MOST_WORKING)]
+    x = vector[working]
+    lifted, dual = np.outer(x, x), np.clip(covariance.block(working), -level, level)
+    dual = np.where(lifted != 0, level * np.sign(lifted), dual)
+    admm = Admm(
+        problem, working, lifted, dual, step=max(level, 1e-3) * max(1.0, np.abs(x).sum() ** 2), slack=accuracy / 1000
+    )
+    best, bound, tolerance = DspcaDual(working[:0], np.zeros((0, 0)), 0.0, np.zeros(0)), np.inf, max(accuracy, 3e-3)
+    while True:
+        with one_thread(len(admm.working) > 30), deadline.absorbing_interrupt():
+            effort -= admm.run(tolerance, deadline, effort)
+        certificate = admm.certificate()
+        hoped = admm.upper - problem.budget * (certificate.level - problem.penalty) + min(0.1 * accuracy, 1e-8)
+        found, index, values, vectors = spectrum(problem, certificate, 4, deadline, hoped)
+        if found < bound:
+            best, bound = certificate, found
+        scale = max(abs(admm.lower), 1e-2)
+        if effort <= 0:
+            accuracy, tolerance, effort = looser, max(tolerance, 0.7 * looser), np.inf
+        if bound - admm.lower <= accuracy * scale or deadline.passed:
+            break
+        inside = len(admm.working)
+        excess = found - admm.upper
+        if excess > max(0.3 * accuracy * scale, 0.5 * (admm.upper - admm.lower)):
+            if (
+                inside >= MOST_WORKING
+                or len(values) == 0
+                or not (grown := _grown(problem, admm, certificate, index, values, vectors))
+            ):
+                break
+            effort -= len(index) ** 2
+            admm, tolerance = grown, max(0.7 * accuracy, min(tolerance, 0.1 * excess / scale))
+        elif tolerance <= 0.2 * accuracy or admm.steps > MOST_STEPS:
+            break
+        else:
+            tolerance = max(min(0.7 * accuracy, 0.5 * tolerance), 0.03 * tolerance)
+    if bound - admm.lower > accuracy * scale and (plain := covariance.largest_eigenvalue - problem.penalty) < bound:
+        best, bound = DspcaDual(working[:0], np.zeros((0, 0)), 0.0, np.zeros(0)), plain
+    return DspcaSolution(bound, best, admm.working, admm.lifted, (bound - admm.lower) / scale)
+
+
+def _grown(
+    problem: DspcaProblem, admm: Admm, certificate: DspcaDual, index: Array, values: Array, vectors: Array
+) -> Admm | None:
+    """ADMM on a larger set, joined by the variables that carry the eigenvalues of S - U that are too large."""
+    inside, covariance, level = len(admm.working), problem.covariance, certificate.level
+    own = admm.upper - problem.budget * (level - problem.penalty)
+    blame = np.square(vectors[inside:]) @ np.maximum(values - own, 0.0)
+    count = min(max(12, inside // 2), int((blame > 1e-3 * blame.max(initial=0.0)).sum()))
+    joining = index[inside + largest(blame, count)]
+    loners = np.setdiff1d(np.flatnonzero(covariance.diagonal - level > own), index)
+    working = np.concatenate([admm.working, joining, loners[largest(covariance.diagonal[loners], 12)]])
+    if len(working) == inside:
+        return None
+    lifted = np.zeros((len(working), len(working)))
+    lifted[:inside, :inside] = admm.lifted
+    return Admm(problem, working, lifted, filled(covariance.block(working), certificate, level), admm.step, admm.lower)
+
+
+def _rank_one(problem: DspcaProblem, start: Array, accuracy: float) -> tuple[Array, float]:
+    """A stationary X = x x', by soft-thresholded power steps; and its level. Often it is the optimum."""
+    x, level = start, problem.penalty
+    if problem.orthogonal is not None:
+        return x, max(level, 0.1 * peak(problem.covariance.diagonal))
+    for _ in range(40):
+        image = problem.covariance.times(x[None])[0]
+        sizes, weight = np.abs(image), np.abs(x).sum()
+        cut = max(problem.penalty * weight, _ratio_threshold(sizes, problem.budget))
+        shrunk = np.sign(image) * np.maximum(sizes - cut, 0.0)
+        if not shrunk.any():
+            return x, max(level, peak(image) / weight)
+        previous, x, level = x, shrunk / np.linalg.norm(shrunk), cut / weight
+        if peak(x - previous) < accuracy:
+            break
+    return x, level
+
+
+def _ratio_threshold(sizes: Array, budget: float) -> float:
+    """The least soft threshold that leaves `||.||_1^2 <= budget ||.||_2^2`."""
+    falling = np.append(np.sort(sizes)[::-1], 0.0)
+    counts, sums, squares = np.arange(1, len(falling)), np.cumsum(falling[:-1]), np.cumsum(falling[:-1] ** 2)
+    cuts = falling[1:]
+    over = (sums - counts * cuts) ** 2 > budget * (squares - 2 * cuts * sums + counts * cuts**2)
+    over &= counts > budget
+    if not over.any():
+        return 0.0
+    at = int(over.argmax())
+    mean, count = sums[at] / counts[at], counts[at]
+    return float(mean - np.sqrt(budget * max(squares[at] / count - mean**2, 0.0) / (count - budget)))

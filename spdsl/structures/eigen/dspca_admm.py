@@ -1,0 +1,138 @@
+"""The dspca relaxation on a working set of variables, by ADMM."""
+
+import numpy as np
+
+from spdsl.base.arrays import Array, null_basis, peak
+from spdsl.base.clock import Deadline
+from spdsl.structures.eigen.covariance import every_eigenpair, top_eigenpairs
+from spdsl.structures.eigen.dspca_dual import DspcaDual, DspcaProblem, top_or_hoped
+
+MOST_STEPS = 20_000
+CHECK_EVERY = 10
+ROUGH = 1e-5  # the finest tolerance that single precision serves
+MEMORY = 10  # of Anderson acceleration
+
+
+def leading_vector(lifted: Array) -> Array:
+    """Of a semidefinite X of trace 1, which more often than not has rank one."""
+    if np.vdot(lifted, lifted) < 1 - 1e-12:
+        return top_eigenpairs(lifted)[1][:, 0]
+    row = lifted[np.argmax(np.diag(lifted))]
+    return row / np.linalg.norm(row)
+
+
+class Admm:
+    """Douglas-Rachford steps on `state = Z + U / step`, with Anderson acceleration."""
+
+    def __init__(
+        self,
+        problem: DspcaProblem,
+        working: Array,
+        lifted: Array,
+        dual: Array,
+        step: float,
+        lower: float = -np.inf,
+        slack: float = 0.0,
+    ) -> None:
+        """With `slack`, the start is first tested for being that close to the optimum."""
+        self.problem, self.working, self.step = problem, working, step
+        self.entries = problem.covariance.block(working)
+        self.basis = None if problem.orthogonal is None else null_basis(problem.orthogonal[working])
+        self.state, self.lifted, self.sparse = lifted + dual / step, lifted, lifted
+        self.dual, self.lower, self.upper = dual, lower, np.inf
+        self.rank, self.cut, self.steps = 1, 0.0, 0
+        self._measure(dual, hoped=np.vdot(self.entries - dual, lifted) + slack if slack else None)
+
+    def certificate(self) -> DspcaDual:
+        return DspcaDual(
+            self.working, self.dual, max(peak(self.dual), self.problem.penalty), leading_vector(self.lifted)
+        )
+
+    def run(self, tolerance: float, deadline: Deadline, effort: float) -> float:
+        """Step until the bounds on the working set meet. Returns the effort spent."""
+        size, steps = self.state.size, 0
+        moves, changes, gram = np.zeros((MEMORY, size)), np.zeros((MEMORY, size)), np.zeros((MEMORY, MEMORY))
+        stored, last = 0, None
+        while (
+            self.upper - self.lower > tolerance * max(abs(self.lower), 1e-2)
+            and steps * (size + 1000) < effort
+            and self.steps <= MOST_STEPS
+            and not deadline.passed
+        ):
+            steps, self.steps = steps + 1, self.steps + 1
+            scaled = self._clipped(self.state)
+            self.sparse = self.state - scaled
+            self.lifted = self._on_spectraplex(self.sparse - scaled + self.entries / self.step, tolerance > ROUGH)
+            residual, image = (self.lifted - self.sparse).ravel(), (self.lifted + scaled).ravel()
+            length = residual @ residual
+            if steps % CHECK_EVERY == 0:
+                self._measure(self.step * scaled)
+                if steps % (3 * CHECK_EVERY) == 0 and self._rebalance(scaled):
+                    stored, last = 0, None
+                    continue
+            if last is not None and stored and length > 4 * last[2]:  # the extrapolation went astray
+                self.state, stored, last = last[1].reshape(self.state.shape), 0, None
+                continue
+            state = image
+            if last is not None:
+                slot, stored = stored % MEMORY, stored + 1
+                changes[slot], moves[slot] = residual - last[0], image - last[1]
+                used = min(stored, MEMORY)
+                gram[slot, :used] = gram[:used, slot] = changes[:used] @ changes[slot]
+                damping = 1e-8 * gram[:used, :used].trace() + 1e-4 * length + 1e-300
+                damped = gram[:used, :used] + damping * np.eye(used)
+                state = image - np.linalg.solve(damped, changes[:used] @ residual) @ moves[:used]
+            self.state, last = state.reshape(self.state.shape), (residual, image, length)
+        return steps * (size + 1000.0)
+
+    def _rebalance(self, scaled: Array) -> bool:
+        """Keep X and U / step about equally large. Returns whether the step changed."""
+        change = float(np.clip(1.5 * np.linalg.norm(scaled) / np.linalg.norm(self.lifted), 0.25, 4.0))
+        if 0.5 < change < 2 or not scaled.any():
+            return False
+        self.state, self.cut, self.step = self.sparse + scaled / change, self.cut / change, self.step * change
+        return True
+
+    def _clipped(self, state: Array) -> Array:
+        """U / step: what soft thresholding takes off, at the penalty or as much more as the budget demands."""
+        sizes, least = np.abs(state).ravel(), self.problem.penalty / self.step
+        cut = max(self.cut, least)
+        # Newton's method on a convex piecewise linear function: after the first step it only rises.
+        for step in range(100):
+            above = sizes > cut
+            count, previous = np.count_nonzero(above), cut
+            cut = max(least, (sizes @ above - self.problem.budget) / count) if count else least
+            if cut == previous or (step and cut < previous):
+                break
+        self.cut = cut
+        return np.clip(state, -cut, cut)
+
+    def _on_spectraplex(self, matrix: Array, rough: bool) -> Array:
+        inner = matrix if self.basis is None else self.basis.T @ matrix @ self.basis
+        count = self.rank + 1
+        while True:
+            if 5 * count >= len(inner):  # all of them come as cheaply, and a rough step can spare the digits
+                values, vectors = every_eigenpair(inner, single=rough)
+            else:
+                values, vectors = top_eigenpairs(inner, count)
+            shift = ((np.cumsum(values) - 1) / np.arange(1, len(values) + 1)).max()
+            if values[-1] <= shift or len(values) == len(inner):
+                break
+            count *= 3
+        self.rank = int((values > shift).sum())
+        factor = vectors[:, : self.rank] * np.sqrt(values[: self.rank] - shift)
+        factor = factor if self.basis is None else self.basis @ factor
+        return factor @ factor.T
+
+    def _measure(self, dual: Array, hoped: float | None = None) -> None:
+        problem, remainder = self.problem, self.entries - dual
+        inner = remainder if self.basis is None else self.basis.T @ remainder @ self.basis
+        upper = top_or_hoped(inner, 1, hoped)[0][0] + problem.budget * max(0.0, peak(dual) - problem.penalty)
+        if upper < self.upper:
+            self.dual, self.upper = dual, float(upper)
+        # Shrinking what is off the diagonal brings X within the budget.
+        total, on_diagonal = np.abs(self.lifted).sum(), np.diag(self.entries) @ np.diag(self.lifted)
+        share = (problem.budget - 1) / (total - 1) if total > max(problem.budget, 1 + 1e-12) else 1.0
+        value = on_diagonal + share * (np.vdot(self.entries, self.lifted) - on_diagonal)
+        if self.lifted.trace() > 0.5:
+            self.lower = max(self.lower, float(value - problem.penalty * min(total, problem.budget)))

@@ -1,0 +1,185 @@
+"""El Ghaoui's relaxation psi, for S = A'A with columns a_i and `B_i = a_i a_i' - level I`.
+
+psi is the maximum, over semidefinite X of trace 1, of the sum of the positive eigenvalues alpha_i of
+`X^(1/2) B_i X^(1/2)`. Any such X also gives matrices `Y_i = y_i y_i'` above both `B_i` and 0, and so the bound
+
+    lambda_max(sum Y_i) + budget * (level - penalty).
+
+`sum Y_i` is the gradient too, so L-BFGS on a factor of X yields a bound at every step.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from spdsl.base.arrays import EPS, Array
+from spdsl.base.clock import NEVER, Deadline
+from spdsl.structures.eigen.quasi_newton import ascend
+
+FIRST_MIX = 0.03  # the share of I / m in X, which keeps the objective smooth
+LEAST_LEVEL = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class PsiProblem:
+    root: Array  # A
+    penalty: float
+    budget: float | None  # None if only the penalty limits the count
+
+
+@dataclass(frozen=True, eq=False)
+class PsiDual:
+    lifted: Array  # X
+    level: float
+
+    def bound(self, problem: PsiProblem) -> float:
+        level = problem.penalty if problem.budget is None else max(self.level, problem.penalty)
+        return _State(problem, self.lifted, level, search=False).bound()
+
+
+@dataclass(frozen=True, eq=False)
+class PsiSolution:
+    bound: float
+    certificate: PsiDual
+    error: float
+
+
+class _State:
+    """Everything that one X gives, in its eigenbasis."""
+
+    def __init__(self, problem: PsiProblem, lifted: Array, level: float, search: bool) -> None:
+        self.problem, self.lifted = problem, lifted
+        spectrum, self.basis = np.linalg.eigh(lifted)
+        self.spectrum = np.maximum(spectrum, 1e-14)
+        self.columns = self.basis.T @ problem.root
+        self.lengths = np.einsum("ij,ij->j", problem.root, problem.root)
+        self.weights = self.spectrum[:, None] * self.columns**2
+        self.level = max(level, LEAST_LEVEL * self.lengths.max())
+        self._solve_alphas(None)
+        if search and problem.budget is not None:
+            self._meet_budget(problem.budget)
+        self.extra = (self.level - problem.penalty) * (
+            problem.root.shape[1] if problem.budget is None else problem.budget
+        )
+        self.value = float(self.alphas.sum()) + self.extra
+
+        direction = self.spectrum[:, None] * self.columns * self.inverse
+        along = np.einsum("ij,ij->j", direction, self.columns)
+        energy = along**2 - self.level * np.einsum("ij,ij->j", direction, direction)
+        sound = self.active & (energy > 1e-7 * along**2)
+        root_energy = np.sqrt(np.where(sound, energy, 1.0))
+        # Where that is unsafe, the positive part of B_i serves.
+        plain = np.sqrt(np.maximum(1 - self.level / np.maximum(self.lengths, 1e-300), 0.0))
+        own_share, common_share = np.where(sound, along / root_energy, plain), sound * self.level / root_energy
+        self.factors = self.columns * own_share - direction * common_share
+        self.gram = self.factors @ self.factors.T
+        self.top = float(np.linalg.eigvalsh(self.gram)[-1])
+        self.conditioning = np.where(sound, along**2 / root_energy**2, 1.0)
+
+    def _solve_alphas(self, guess: Array | None) -> None:
+        """Newton's method on the reciprocal of `sum_j weights_ij / (alpha_i + level d_j) = 1`, which is concave."""
+        self.active = self.lengths > self.level
+        poles = (self.level * self.spectrum)[:, None]
+        least = np.maximum((np.cumsum(self.weights, axis=0) - poles).max(axis=0), 0.0)
+        alphas = least if guess is None else np.maximum(guess, least)
+        for _ in range(50):
+            self.inverse = 1 / (alphas + poles)
+            self.terms = self.weights * self.inverse
+            total = self.terms.sum(axis=0)
+            self.slope = np.einsum("ij,ij->j", self.terms, self.inverse) + 1e-300
+            step = np.maximum(self.active * (total - 1) * total / self.slope, least - alphas)
+            alphas = alphas + step
+            if (np.abs(step) <= 1e-7 * (alphas + poles[0])).all():
+                break
+        self.alphas = alphas * self.active
+
+    def _meet_budget(self, budget: float) -> None:
+        """Find the level at which the traces `-d alpha_i / d level` add up to the budget."""
+        low = least = max(self.problem.penalty, LEAST_LEVEL * self.lengths.max())
+        high = max(low, float(self.lengths.max()))
+        for _ in range(60):
+            second = self.terms * self.inverse
+            traces = self.active * (self.spectrum @ second) / self.slope
+            excess = traces.sum() - budget
+            if abs(excess) < 1e-6 or (excess < 0 and self.level <= least) or high - low < 1e-9 * high:
+                return
+            low, high = (self.level, high) if excess > 0 else (low, self.level)
+            bend = (
+                2
+                * (self.active / self.slope)
+                @ np.einsum("ij,ij->j", second * self.inverse, (self.spectrum[:, None] - traces) ** 2)
+            )
+            level = self.level + excess / max(bend, 1e-300)
+            if not low < level < high:
+                level = (
+                    least
+                    if low == least and level <= low and high < 1e3 * least
+                    else np.sqrt(max(low, 1e-2 * high) * high)
+                )
+            guess, self.level = self.alphas - traces * (level - self.level), float(level)
+            self._solve_alphas(guess)
+
+    def gradient(self) -> Array:
+        return self.basis @ self.gram @ self.basis.T
+
+    def bound(self) -> float:
+        rounding = (
+            16 * EPS * (self.conditioning @ np.einsum("ij,ij->j", self.factors, self.factors) + self.lengths.sum())
+        )
+        return float(self.top + rounding + self.extra)
+
+
+def solve(
+    problem: PsiProblem,
+    start: Array,
+    accuracy: float,
+    deadline: Deadline = NEVER,
+    settle: tuple[float, float] | None = None,
+) -> PsiSolution:
+    """From `start = A x` for a good x. `settle` is a looser accuracy, and the effort after which that will do."""
+    looser, effort = settle or (accuracy, np.inf)
+    side = len(problem.root)
+    unit = start / (np.linalg.norm(start) or 1.0)
+    scores = np.sort(np.square(unit @ problem.root))[::-1]
+    level = problem.penalty
+    if problem.budget is not None and problem.budget < len(scores):
+        level = max(level, float(scores[max(0, int(problem.budget) - 1) : int(problem.budget) + 1].mean()))
+    bound, lower, best = np.inf, -np.inf, PsiDual(np.eye(side) / side, level)
+    with deadline.absorbing_interrupt():
+        for state in _states(problem, unit, level, accuracy):
+            lower = max(lower, state.value)
+            if (found := state.bound()) < bound:
+                bound, best = found, PsiDual(state.lifted, state.level)
+            effort -= problem.root.size + side**2 + 2000
+            if bound - lower <= (accuracy if effort > 0 else looser) * max(lower, 1e-3) or deadline.passed:
+                break
+    return PsiSolution(bound, best, (bound - lower) / max(lower, 1e-3))
+
+
+def _states(problem: PsiProblem, unit: Array, level: float, accuracy: float) -> Iterator[_State]:
+    """The iterates, as the share of the identity in X falls."""
+    side, mix, projector = len(unit), FIRST_MIX, np.outer(unit, unit)
+    identity = np.eye(side) / side
+    # The start itself is often optimal, and then one evaluation proves it.
+    yield _State(problem, (1 - accuracy / 10) * projector + accuracy / 10 * identity, level, search=True)
+
+    def evaluate(flat: Array) -> tuple[float, Array, _State]:
+        nonlocal level
+        square = flat.reshape(side, side)
+        trace = flat @ flat
+        state = _State(problem, (1 - mix) / trace * (square @ square.T) + mix * identity, level, search=True)
+        level, image = state.level, (state.gradient() @ square).ravel()
+        return state.value, 2 * (1 - mix) / trace * (image - flat * (flat @ image) / trace), state
+
+    flat = (projector + 0.01 * np.sqrt(identity)).ravel()
+    while mix > 1e-3 * accuracy:
+        steps = 0
+        for reached, state in ascend(evaluate, flat / np.linalg.norm(flat), steps=400):
+            flat, steps = reached, steps + 1
+            yield state
+            # What mixing costs is known, so move on once it is most of the gap.
+            gap, cost = state.top - state.alphas.sum(), mix * (state.top - state.gram.trace() / side)
+            if gap < 1.5 * cost:
+                break
+        mix /= 10 if steps > 1 else 50

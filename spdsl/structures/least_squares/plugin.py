@@ -1,0 +1,105 @@
+"""Best subset, as the search and the checker see it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from spdsl.base.arrays import NO_INDEX, Array
+from spdsl.passes.form import NormalForm
+from spdsl.passes.sparsity import strongest
+from spdsl.search.contract import Checker, Heuristic, Relaxator, Step
+from spdsl.search.node import Certificate
+from spdsl.search.state import State
+from spdsl.structures.contract import Decline, Memory, Structure
+from spdsl.structures.least_squares.checker import SubsetChecker, check_residual
+from spdsl.structures.least_squares.match import Squares, match
+from spdsl.structures.least_squares.regression import Fit, Regression, stepwise
+from spdsl.structures.least_squares.relaxator import SubsetRelaxator, fitted
+
+LARGEST = 4000  # columns; the search holds Gram matrices of this side
+LARGEST_WITH_RIDGE = 500  # beyond this a ridge makes the perspective bound the better one
+MOST_KICKED = 0.5  # of a support's columns are exchanged at random, to leave a local optimum
+FRESH_STARTS = 0.2  # of the kicks may replace the whole support, or the walk would never leave its valley
+ACCEPTED_RISE = 0.02  # a start that ends this much worse is still walked on from
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquares(Structure):
+    name = "least_squares"
+    squares: Squares
+
+    @classmethod
+    def match(cls, form: NormalForm, memory: Memory) -> Self | Decline:
+        return found if isinstance(found := match(form), Decline) else cls(found)
+
+    def relaxators(self) -> list[Relaxator]:
+        counted = self.squares.counted
+        largest = LARGEST_WITH_RIDGE if (self.squares.ridge[counted] > 0).all() else LARGEST
+        return [SubsetRelaxator(self.squares)] if len(counted) <= largest else []
+
+    def heuristics(self, seed: int) -> list[Heuristic]:
+        return [Stepwise(self.squares, seed)]
+
+    def checker(self, method: str, header: Certificate) -> Checker:
+        return partial(check_residual, self.squares) if method == "residual" else SubsetChecker(self.squares)
+
+
+class Stepwise(Heuristic):
+    """Forward selection with swaps: from nothing, from the relaxations' points, and then from random kicks."""
+
+    def __init__(self, squares: Squares, seed: int) -> None:
+        self.squares, self.seed = squares, seed
+        self.share = 0.15 if squares.exact else 0.05
+        self._best: Fit | None = None
+
+    @property
+    def _problem(self) -> Regression:
+        return self.squares.regression
+
+    def _from(self, support: Array, state: State) -> tuple[Fit, Step]:
+        problem, squares = self._problem, self.squares
+        found = stepwise(problem, support, state.deadline)
+        effort = (2 + len(np.setdiff1d(found.support, support))) * (
+            1.5e-4 + 3e-10 * problem.matrix.size + 3e-8 * problem.size * len(found.support)
+        )
+        if self._best and not found.beats(self._best):
+            return found, Step(effort)
+        self._best = found
+        return found, Step(effort, [fitted(squares, np.append(squares.free, squares.counted[found.support]))])
+
+    def _rounded(self, point: Array, state: State) -> Step:
+        sizes = np.abs(point[self.squares.index[self.squares.counted]]) * np.sqrt(self._problem.lengths)
+        return self._from(strongest(sizes, min(self._problem.budget, len(self._problem.target))), state)[1]
+
+    def first_points(self, state: State) -> Iterator[Step]:
+        for point in list(state.suggestions):
+            yield self._rounded(point, state)
+        if self._best is None:
+            yield self._from(NO_INDEX, state)[1]
+
+    def improve(self, state: State) -> Iterator[Step]:
+        random, problem, seen = np.random.default_rng(self.seed), self._problem, None
+        current, step = self._from(NO_INDEX, state) if self._best is None else (self._best, Step(0.0))
+        while True:
+            yield step
+            if state.suggestions and state.suggestions[-1] is not seen:
+                yield self._rounded(seen := state.suggestions[-1], state)
+            count = len(current.support)
+            most = count if random.random() < FRESH_STARTS else int(count * MOST_KICKED)
+            kicked = int(random.integers(1, max(2, most) + 1))
+            kept = random.permutation(current.support)[kicked:]
+            joining = random.permutation(np.setdiff1d(np.arange(problem.size), current.support))[
+                : min(kicked, problem.budget - len(kept))
+            ]
+            found, step = self._from(np.append(kept, joining), state)
+            assert self._best is not None
+            current = (
+                found
+                if found.value <= self._best.value * (1 + ACCEPTED_RISE)
+                else current
+                if random.random() < 0.9
+                else self._best
+            )

@@ -1,0 +1,112 @@
+"""Sparse least squares: the problem, its refit, and stepwise selection with swaps."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from spdsl.base.arrays import NO_INDEX, Array, largest
+from spdsl.base.clock import NEVER, Deadline
+
+DEPENDENT = 1e-14  # of the largest singular value: a fit leaves out directions below this
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    value: float
+    support: Array
+    coefficients: Array
+
+    def beats(self, other: "Fit") -> bool:
+        return self.value + 1e-11 * abs(self.value) < other.value
+
+    def vector(self, size: int) -> Array:
+        whole = np.zeros(size)
+        whole[self.support] = self.coefficients
+        return whole
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """Minimise `||matrix @ x - target||^2 + ridge @ x^2 + penalty * card(x)` with `card(x) <= budget`."""
+
+    matrix: Array
+    target: Array
+    ridge: Array
+    penalty: float
+    budget: int
+    lengths: Array  # each column's squared length
+    _gram_rows: dict[int, Array] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return self.matrix.shape[1]
+
+    @cached_property
+    def correlations(self) -> Array:
+        return self.target @ self.matrix
+
+    @cached_property
+    def noise(self) -> float:
+        """What rounding may do to a sum of squares."""
+        return 1e-15 * float(self.target @ self.target)
+
+    def gram_rows(self, index: Array) -> Array:
+        """Rows of `A'A + diag(ridge)`; each is worked out once."""
+        if fresh := [at for at in index.tolist() if at not in self._gram_rows]:
+            if len(self._gram_rows) * self.size > 2e7:
+                self._gram_rows.clear()
+                return self.gram_rows(index)
+            rows = self.matrix[:, fresh].T @ self.matrix
+            rows[np.arange(len(fresh)), fresh] += self.ridge[fresh]
+            self._gram_rows.update(zip(fresh, rows, strict=True))
+        return np.array([self._gram_rows[at] for at in index.tolist()]).reshape(len(index), self.size)
+
+    def fit(self, support: Array) -> Fit:
+        support = np.sort(support)
+        if len(support) == 0:
+            return Fit(float(self.target @ self.target), NO_INDEX, np.zeros(0))
+        unit = np.sqrt(self.lengths[support] + self.ridge[support])
+        unit[unit == 0] = 1.0
+        columns, target = self.matrix[:, support], self.target
+        if self.ridge[support].any():
+            columns, target = (
+                np.vstack([columns, np.diag(np.sqrt(self.ridge[support]))]),
+                np.pad(target, (0, len(support))),
+            )
+        coefficients = np.linalg.lstsq(columns / unit, target, rcond=DEPENDENT)[0] / unit
+        residual = target - columns @ coefficients
+        return Fit(float(residual @ residual) + self.penalty * len(support), support, coefficients)
+
+
+def stepwise(problem: Regression, support: Array = NO_INDEX, deadline: Deadline = NEVER) -> Fit:
+    """Add, drop or exchange one column while that gains. From nothing, it starts as orthogonal least squares."""
+    current, lengths = problem.fit(support), problem.lengths + problem.ridge
+    while not deadline.passed:
+        support, beta = current.support, current.coefficients
+        rows, unit = problem.gram_rows(support), np.sqrt(lengths[support]) + 1e-300
+        sizes = np.outer(unit, unit)
+        inverse = np.linalg.inv(rows[:, support] / sizes + 1e-13 * np.eye(len(support))) / sizes
+        through, pivots = inverse @ rows, np.abs(np.diag(inverse))
+        outside = lengths - np.einsum("ij,ij->j", rows, through)
+        gradient, least = problem.correlations - beta @ rows, 1e-12 * lengths + 1e-300
+        gradient[support] = 0.0
+        gains, losses = gradient**2 / np.maximum(outside, least), beta**2 / pivots
+        options = []
+        if len(support) < problem.budget and gains.max() > problem.penalty + problem.noise:
+            # One at a time would take a refit for each of a long support's columns.
+            several = min(len(support) // 20 + 1, problem.budget - len(support), int((gains > problem.penalty).sum()))
+            options += [np.append(support, largest(gains, count)) for count in dict.fromkeys((several, 1))]
+        if len(support) and losses.min() < problem.penalty:
+            options.insert(0, np.delete(support, losses.argmin()))
+        if len(support) and not options:
+            apart = np.maximum(outside + through**2 / pivots[:, None], least)
+            swapped = (gradient + through * (beta / pivots)[:, None]) ** 2 / apart
+            swapped[:, support] = 0.0
+            out, new = np.unravel_index((swapped - losses[:, None]).argmax(), swapped.shape)
+            if swapped[out, new] > losses[out] + problem.noise:
+                options.append(np.append(np.delete(support, out), new))
+        if (found := next((each for each in map(problem.fit, options) if each.beats(current)), None)) is None:
+            break
+        current = found
+    return current

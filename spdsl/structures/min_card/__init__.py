@@ -1,0 +1,1 @@
+"""The sparsest solution of equations in a ball."""

@@ -1,0 +1,1 @@
+"""A sum of convex scalar losses, under linear rows, boxes and indicators: regression, classifiers and portfolios."""

@@ -1,0 +1,50 @@
+"""The one table of structures. No match shuts another out."""
+
+from typing import TypeVar, cast
+
+from spdsl.base.errors import LimitError
+from spdsl.passes.form import NormalForm
+from spdsl.search.contract import Relaxator
+from spdsl.structures.contract import Decline, Memory, Structure
+from spdsl.structures.eigen.plugin import Eigen
+from spdsl.structures.least_squares.plugin import LeastSquares
+from spdsl.structures.min_card.plugin import MinCard
+from spdsl.structures.separable.plugin import Separable
+
+S = TypeVar("S", bound=Structure)
+
+STRUCTURES: tuple[type[Structure], ...] = (
+    Eigen,
+    LeastSquares,
+    Separable,
+    MinCard,
+)
+
+
+class Matches:
+    """The structures in one normal form. Each is looked for once, when first asked for."""
+
+    def __init__(self, form: NormalForm, memory: Memory | None = None) -> None:
+        self.form, self.memory = form, {} if memory is None else memory
+        self._found: dict[type[Structure], Structure | Decline] = {}
+
+    def of(self, kind: type[S]) -> S | Decline:
+        if kind not in self._found:
+            try:
+                self._found[kind] = kind.match(self.form, self.memory)
+            except LimitError as error:
+                self._found[kind] = Decline(error.message)
+        return cast(S | Decline, self._found[kind])
+
+    def all(self) -> list[Structure]:
+        return [found for kind in STRUCTURES if not isinstance(found := self.of(kind), Decline)]
+
+    def found(self) -> list[Structure]:
+        """Those that have been matched so far."""
+        return [each for each in self._found.values() if not isinstance(each, Decline)]
+
+    def named(self, name: str) -> Structure | Decline:
+        return next((self.of(kind) for kind in STRUCTURES if kind.name == name), Decline(f"{name} is no structure"))
+
+    def engine(self, recipe: str) -> Relaxator | None:
+        return next(filter(None, (each.engine(recipe) for each in self.all())), None)

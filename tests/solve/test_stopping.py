@@ -1,0 +1,72 @@
+"""How a solve stops."""
+
+import itertools
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import spdsl
+from spdsl.structures.eigen.dspca_admm import Admm
+
+
+@pytest.fixture(scope="module")
+def noise(example):
+    matrix = np.corrcoef(np.random.default_rng(0).normal(size=(120, 100)))
+    return example("sparse_pca", Sigma=matrix, k=20), np.linalg.eigvalsh(matrix)[-1]
+
+
+def test_a_limit_on_effort_gives_a_point_a_useful_bound_and_the_same_answer_twice(noise):
+    model, top = noise
+    first, second = (model.solve(effort=0.3).to_dict() | {"seconds": 0} for _ in range(2))
+    assert first == second and first["status"] == "feasible" and first["objective"] < first["bound"] < 0.95 * top
+
+
+def test_the_time_limit_keeps_the_best_so_far(noise):
+    result = noise[0].solve(time_limit=0.2)
+    assert result.status == "feasible" and "time limit" in result.notes[-1] and result.bound <= noise[1] * (1 + 1e-9)
+
+
+def test_ctrl_c_keeps_the_best_so_far(noise):
+    def interrupt(progress):
+        if progress.bound is not None:
+            raise KeyboardInterrupt
+
+    result = noise[0].solve(progress=interrupt)
+    assert result.status == "feasible" and result.bound > result.objective and "interrupted" in result.notes[-1]
+
+
+def test_ctrl_c_inside_an_engine_keeps_its_bound(noise, monkeypatch):
+    calls, measure = itertools.count(), Admm._measure
+
+    def interrupting(self, *arguments, **options):
+        if next(calls) == 8:
+            raise KeyboardInterrupt
+        measure(self, *arguments, **options)
+
+    monkeypatch.setattr(Admm, "_measure", interrupting)
+    result = noise[0].solve("dspca")
+    assert result.interrupted and result.objective < result.bound <= noise[1] * (1 + 1e-9)
+
+
+def test_a_loose_gap_ends_the_search_early(noise):
+    result = noise[0].solve(gap=0.5)
+    assert result.status == "optimal" and 1e-4 < result.gap <= 0.5
+
+
+def test_the_conic_form_is_compiled_once(example, monkeypatch):
+    from spdsl.conic.program import Builder
+
+    built, build = [], Builder.build
+    monkeypatch.setattr(Builder, "build", lambda self, objective: built.append(1) or build(self, objective))
+    result = example("fewest_errors").solve()
+    assert result.status == "optimal" and len(built) < 15 < result.nodes
+
+
+def test_a_model_that_is_not_convex_on_its_support_keeps_an_honest_gap():
+    """The Horn form's minimum over the simplex is 0, and no semidefinite relaxation of this kind proves it."""
+    horn = np.array([np.roll([1, -1, 1, 1, -1], shift) for shift in range(5)])
+    result = spdsl.parse(
+        "param H[n, n]\nvar x[n] nonneg\nminimize 1 + x' * H * x\nsubject to sum(x) == 1", {"H": horn}
+    ).solve()
+    assert (result.status, result.objective) == ("feasible", approx(1)) and result.bound < 0.999
