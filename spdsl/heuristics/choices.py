@@ -55,7 +55,8 @@ class Choices:
     def values_at(self, point: Array) -> Array:
         values = np.clip(self.form.completed(point)[self.form.choices], self.lower, self.upper)
         two = self.form.two_valued[self.form.choices]
-        return np.where(two, np.where(2 * values > self.lower + self.upper, self.upper, self.lower), values.round())
+        middle = self.lower + (0.5 + USED) * self.form.steps  # a tie must not hang on a solver's last digits
+        return np.where(two, np.where(values > middle, self.upper, self.lower), values.round())
 
     def tried(self, values: Array, start: Array | None = None, limit: float = np.inf) -> Moves:
         box = self.domains.propagated(

@@ -18,6 +18,7 @@ from spdsl.search.contract import NodeBound, Request
 
 MOST_PRODUCT_ENTRIES = 2e5  # for products of general inequalities; products of bounds are always taken
 DRAWS = 8
+TIED = 0.999  # of the largest eigenvalue: with the next one this near, there is no leading direction
 
 
 def lifted_unknowns(form: NormalForm) -> Array:
@@ -173,12 +174,10 @@ def hints(form: NormalForm, point: Array, matrix: Array, request: Request) -> No
     spread = vectors * np.sqrt(np.maximum(values, 0.0))
     shifts = [0 * x]
     if values[-1] > 1e-6 * (x @ x):
-        shifts = [
-            spread[:, -1],
-            -spread[:, -1],
-            *shifts,
-            *np.random.default_rng(request.seed).standard_normal((DRAWS, len(x))) @ spread.T,
-        ]
+        # The symmetric root, unlike the eigenvectors, does not hang on rounding where eigenvalues tie.
+        draws = np.random.default_rng(request.seed).standard_normal((DRAWS, len(x))) @ vectors @ spread.T
+        leads = len(x) == 1 or values[-2] < TIED * values[-1]
+        shifts = [*((spread[:, -1], -spread[:, -1]) if leads else ()), *shifts, *draws]
     found = np.tile(base, (len(shifts), 1))
     found[:, index] += shifts
     return NodeBound(effort=0.0, suggestions=list(found))

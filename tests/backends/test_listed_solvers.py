@@ -82,7 +82,7 @@ def with_scs(monkeypatch, **changes):
     monkeypatch.setitem(choice.BACKENDS, "scs", replace(choice.BACKENDS["scs"], **changes))
 
 
-@pytest.mark.parametrize("fault", [{"cones": frozenset()}, {"solve": lambda *_: Raw("failed")}])
+@pytest.mark.parametrize("fault", [{"declines": lambda _: "it is broken"}, {"solve": lambda *_: Raw("failed")}])
 def test_a_solver_that_did_nothing_is_not_credited(monkeypatch, example, fault):
     assert example("sparse_pca").solve(solver="scs").solver == "scs"
     with_scs(monkeypatch, **fault)
