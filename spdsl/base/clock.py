@@ -29,6 +29,10 @@ class Deadline:
     def passed(self) -> bool:
         return perf_counter() >= self.at
 
+    def share(self, fraction: float) -> "Deadline":
+        """An earlier deadline, which leaves the rest of the time to later phases."""
+        return Deadline.after(fraction * self.remaining)
+
     @contextmanager
     def absorbing_interrupt(self) -> Iterator[None]:
         """Ctrl-C inside makes the deadline pass, so that a solver can wind up and hand back what it has.

@@ -75,6 +75,8 @@ class Schedule:
         self._opened = [(each, started.get(each) or each.first_points(self.state)) for each in heuristics]
         for heuristic, steps in self._opened:
             if not heuristic.general:
+                if self.state.best is None and (step := next(steps, None)):  # even with no time, this one is quick
+                    self.absorb(step)
                 self.follow(steps, until=until)
             elif self.state.best is None:
                 self.follow(steps, settings.OPENING_EFFORT, until)
@@ -99,6 +101,8 @@ class Schedule:
             steps = chain(opening, heuristic.improve(self.state))
             share = heuristic.share * (max(discount, settings.LEAST_STANDING) if heuristic.general else 1.0)
             turns.append(_Turn(steps=steps, share=share, clock=delay + settings.SLICE))
+        if trees and self.state.bound.value == -np.inf and self.state.deadline.passed:
+            self._take(turns[0])  # a first bound is worth the grace
         last_try = np.inf
         while turns and not self._must_stop() and self.state.effort < last_try:
             turn = min(turns, key=lambda each: each.clock)

@@ -82,14 +82,14 @@ class Run:
         if not convex and not state.stopped and slack.limits(form):
             self.schedule.open(self.plugins.heuristics, until=lambda: state.best is not None)
             aside = slack.far_from_binding(form, form.completed(state.best.point)) if state.best else []
-        while not state.stopped:
+        while not state.done:
             if aside or self.plugins.aside:
                 self.earlier.append(self.plugins)
                 self.plugins, self._broken = Plugins(state, options, self.schedule.leader, aside=aside), set()
             if options.conic_solver:
                 self._with_named_solver()
             self.schedule.run(self.plugins.trees(), self.plugins.heuristics, self.plugins.recipe_trees)
-            if not aside:
+            if not aside or state.stopped:
                 break
             aside = [each for each in aside if self._broken and each not in self._broken]
         return None
