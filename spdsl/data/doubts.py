@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from spdsl.base.arrays import Array
+from spdsl.base.arrays import Array, peak
 from spdsl.base.errors import DataError
 from spdsl.data import axis as axes
 from spdsl.data.axis import LEAST_WAVELENGTH, MANY_WAVELENGTHS, Axis
@@ -15,7 +15,8 @@ from spdsl.data.words import MISSING, MOST, NO_READING, are_readings
 CHANNEL_LABEL = re.compile(r"(channel|band|pixel)( .*)?")
 SLOW_CHANGE = 0.7  # the correlation of each row with the next, above which the columns may be spectra
 GAP_CODES = (-999.0, -9999.0, -99999.0)
-FAR_WIDER = 3
+LARGEST = 1e150
+FAR_WIDER = 3  # times the range of all the samples
 LAST_ROWS = 3  # that may be sums or means
 FEWEST_SUMMED = 4  # rows, and as many columns; with fewer, a row may be the others' sum by chance
 
@@ -100,6 +101,12 @@ def _changes_slowly(values: Array) -> bool:
         centred = values - values.mean(axis=0)
         correlations = 1 - np.square(np.diff(centred, axis=0)).sum(axis=0) / (2 * np.square(centred).sum(axis=0))
         return values.shape[1] > 0 and bool(np.mean(correlations > SLOW_CHANGE) > 0.5)
+
+
+def refuse_huge_values(table: Table) -> None:
+    if peak(table.values) > LARGEST:
+        row, at = np.unravel_index(np.abs(table.values).argmax(), table.values.shape)
+        raise DataError(f"{table.cell_name(int(row), int(at))} is {table.values[row, at]:g}, too large to square")
 
 
 def refuse_gap_codes(table: Table) -> None:

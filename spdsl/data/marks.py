@@ -1,5 +1,6 @@
 """What is known of each sample besides its variables: a class, a group or a property, from a column or an image."""
 
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,13 +38,18 @@ def column_marks(name: str, cells: Array) -> Marks:
     known = ~np.isin(np.char.lower(cells), list(gaps))
     usual: dict[str, str] = {}
     merged = {
-        word: usual.setdefault(label_key(word), word)
+        word: usual.setdefault(_class_key(word), word)
         for word, _ in Counter(cells[known].tolist()).most_common()
         if len(word) >= SHORTEST_MERGED or not word.isalpha()
     }
     respelt = [f'"{word}" as "{meant}"' for word, meant in merged.items() if word != meant]
     values = np.array([merged.get(word, word) for word in cells.tolist()])
     return Marks(name, values, known, (f'column "{name}": read {", ".join(respelt[:6])}',) if respelt else ())
+
+
+def _class_key(word: str) -> str:
+    """What stays the same however a class is typed: not its case, its Unicode form or a full stop after it."""
+    return label_key(unicodedata.normalize("NFKC", word).replace("\u200b", "").removesuffix("."))
 
 
 def _numbers(name: str, values: Array, known: Array) -> Marks:

@@ -97,7 +97,8 @@ class Source:
         elif self.request.square:
             reasons = roles.wordy_columns(self.data, places)
         else:
-            reasons = self._not_variables(self.data, places, included)
+            with np.errstate(all="ignore"):  # a bad cell is named later, if its column is used
+                reasons = self._not_variables(self.data, places, included)
         places = self.in_range(places)
         reasons = {at: reasons[at] for at in places if at in reasons and at not in included}
         self._say_left_out(reasons)
@@ -156,6 +157,7 @@ class Source:
             table = table if wanted is None else table.pick_rows(rows)
             values = dense(table.numbers())
             if len(rows) and isinstance(table.values, np.ndarray) and not self.request.square:
+                doubts.refuse_huge_values(table)
                 doubts.refuse_gap_codes(table)
                 if to_fit:
                     doubts.refuse_summary_rows(table)

@@ -178,6 +178,7 @@ def test_a_bad_cell_in_a_transposed_file_is_named_where_it_is(tmp_path):
         (beside(SPECTRA, name=NAMES).melt("name", var_name="wavelength"), "pivot"),
         (LAB.assign(Ash=LAB.Ash.mask(LAB.index == 3, -999)), "code for a missing value"),
         (LAB.assign(Ash=LAB.Ash.map("{} %".format)), "not a number"),
+        (LAB.assign(Ash=LAB.Ash.mask(LAB.index == 3, 1e300)), "row 5, column 4 .* too large"),
         (LAB.assign(Ash="n.d."), "not a number"),
         (beside(MEASURED, Mass=LAB.Ash.map("{} mg".format)), "take the units out"),
     ],
@@ -200,7 +201,7 @@ def test_a_range_is_of_wavelengths_and_leaves_a_break(read):
 
 
 def test_classes_that_are_missing_or_spelt_otherwise(tmp_path):
-    (tmp_path / "t.csv").write_text("a,kind,gene\n1,good,Aa\n2,NA,aa\n3,Good ,-\n4,,aa\n5,good,AA\n")
+    (tmp_path / "t.csv").write_text("a,kind,gene\n1,good,Aa\n2,NA,aa\n3,Good ,-\n4,,aa\n5,good.,AA\n")
     source = open_source(Request(path=str(tmp_path / "t.csv")))
     kind, gene = source.marks("kind"), source.marks("gene")
     assert kind.values[kind.known].tolist() == ["good"] * 3 and gene.values[gene.known].tolist() == [
