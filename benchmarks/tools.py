@@ -27,7 +27,8 @@ def _race(case, samples, counts, peer, theirs):
         verdict = "{:.2%} against {:.2%} of variance".format(*shares)
         return verdict if shares[0] >= shares[1] - 1e-6 else f"**{verdict}**"
 
-    return race(case, lambda: SparsePCA(3, counts).fit(samples).components_, {peer: theirs}, 120, variance)
+    ours = SparsePCA(3, counts, deflation="projection")  # which, like the peers, aims at the loadings' span
+    return race(case, lambda: ours.fit(samples).components_, {peer: theirs}, 120, variance)
 
 
 def components():

@@ -103,7 +103,6 @@ def classify(
     late = [f"{each}: raise --time-limit" for each in sorted(shortfalls | {fitted.shortfall or ""}) if each]
     say(late)
     summary: dict[str, Any] = _summary(fitted, values, labels, held_out, cv) | {"notes": source.notes + late}
-    emit(as_json, plain(summary), f"{source.summary(samples, len(values))}\n\n{_text(summary, design, fitted)}")
     if folder:
         fit = Fit.of(source, places, fitted.features, fitted, None if samples.image else label)
         folder.table("classes.csv", output_rows(fit, samples, [(fitted.codes(values)[:, None], at)]))
@@ -115,6 +114,7 @@ def classify(
                 pixels.add(codes, pixel)
             folder.plot("class_map", class_plots.class_map(pixels.image[:, :, 0], samples.image, names))
         folder.close(fit, summary=summary)
+    emit(as_json, plain(summary), f"{source.summary(samples, len(values))}\n\n{_text(summary, design, fitted)}")
     return 0
 
 

@@ -73,6 +73,8 @@ def pca(
     marks = _colours(source.marks(color)) if color else None
     folder = Folder(output, TABLES, PLOTS, plot_format, source.files) if output else None
     samples = source.samples(places := source.variables())
+    if color and marks and marks.values.dtype.kind != "U" and source.has(color) and not reading.included:
+        source.notes.append(f'"{color}" colours the plots, so it is no variable (--include makes it both)')
     counts = _counts(nonzeros, sparsity, -(-samples.width // max(1, bands or 1)))
     if components is None:
         components = len(counts) if counts and len(counts) > 1 else min(2, samples.width)
@@ -102,7 +104,6 @@ def pca(
                 summary["penalty_for_nonzeros"] = penalty_for(matrix, int(budgets[0]), plan)
     finally:  # what was left out may explain a fault
         say(source.notes)
-    emit(as_json, summary, _text(summary, source.summary(samples, count or None), samples.columns))
     if folder:
         fit = Fit.of(source, places, Features(preparation, found.weights))
         _write_loadings(folder, fit, found, samples, axis)
@@ -111,6 +112,7 @@ def pca(
             _write_scores(folder, fit, found, samples, count, marks)
         listed = [{key: each[key] for key in each if key != "loadings"} for each in summary["components"]]
         folder.close(fit, loadings=found.loadings, summary=summary | {"components": listed})
+    emit(as_json, summary, _text(summary, source.summary(samples, count or None), samples.columns))
     return 0
 
 

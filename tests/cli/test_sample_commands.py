@@ -302,6 +302,12 @@ def test_what_is_no_feature_and_no_class_is_left_out_and_said(cli):
     assert "above every variable's variance" in cli("pca", "t.csv", "--penalty", 9).err
 
 
+def test_a_column_that_colours_the_plots_is_a_variable_only_on_request(cli, wine):
+    ran = cli("pca", wine, "--color", "cultivar", "--json")
+    assert ran.json["variables"] == 13 and "no variable" in ran.err
+    assert cli("pca", wine, "--color", "cultivar", "--include", "cultivar", "--json").json["variables"] == 14
+
+
 def test_apply_reports_accuracy_where_the_classes_are_there(cli, wine):
     trained = cli(
         "classify", wine, "--label", "cultivar", "--gamma", 0.01, "--linear", "--output", "fit", "--json"
