@@ -93,6 +93,7 @@ class _Statements:
             except ModelError as error:
                 error.span = error.span or statement.span
                 raise
+        self.binder.texts.require_used()
         model = self.model
         model.labels = {one.name: self.parameters.labels_of(one) for one in self.declarations}
         model.sources = {name: path for name, (path, _) in self.parameters.inputs.files.items()}

@@ -12,6 +12,7 @@ from spdsl.model.arguments import uniform, whole_numbers
 from spdsl.model.hints import name_hint
 from spdsl.model.loops import TOP, Scope, each
 from spdsl.model.nodes import Apply, Node, Total, describe
+from spdsl.model.text import Texts, written_out
 from spdsl.model.values import value_of
 from spdsl.syntax import tree
 
@@ -23,6 +24,7 @@ class Binder:
         self.names: dict[str, Node] = {}
         self.later: dict[str, Span] = {}  # every name that the model declares, for hints
         self.numbers: set[str] = set()  # the parameters that are declared as scalars
+        self.texts = Texts()
         self._depth = 0
 
     def bind(self, syntax: tree.Syntax, scope: Scope = TOP) -> Node:
@@ -51,7 +53,7 @@ class Binder:
             case tree.Transpose(operand=operand):
                 return algebra.transpose(self.bind(operand, scope), span)
             case tree.Index():
-                return self._index(syntax, scope)
+                return self._index(self.bind(syntax.operand, scope), syntax, scope)
             case tree.Norm(operand=operand, kind=kind):
                 return functions.norm(kind, self.bind(operand, scope), span)
             case tree.Stack():
@@ -62,12 +64,33 @@ class Binder:
                 function = functions.lookup(name, len(arguments), span)
                 if loops:
                     return self._generator(syntax, scope)
+                if name == "card" and len(arguments) == 2 and (groups := self.text(arguments[1], scope)):
+                    return function(span, self.bind(arguments[0], scope), groups)
                 return function(span, *(self.bind(argument, scope) for argument in arguments))
-        raise ModelError("text cannot stand here", span, 'a label picks an entry, as in x["name"]')
+        raise ModelError(
+            "text cannot stand here",
+            span,
+            'text picks an entry, x["name"]; names groups, card(x, sector); or is compared after a loop\'s `if`',
+        )
+
+    def text(self, syntax: tree.Syntax, scope: Scope) -> Node | None:
+        """Text as its numbers; None for an expression that is not text."""
+        match syntax:
+            case tree.String():
+                return constant(self.texts.number_of(syntax), syntax.span)
+            case tree.Name(name=name) if name in self.texts.faults:
+                self.texts.used.add(name)
+                return self.names[name].mentioned(syntax.span)
+            case tree.Index(operand=tree.Name() as operand) if whole := self.text(operand, scope):
+                return self._index(whole, syntax, scope)
+        cells = written_out(syntax)
+        return None if cells is None else constant(self.texts.numbered(cells)[:, None], syntax.span)
 
     def _name(self, name: str, span: Span, scope: Scope) -> Node:
         if name in scope.indices:
             return constant(scope.indices[name].reshape(-1, 1, 1), span)
+        if name in self.texts.faults:
+            raise self.texts.faults[name]
         if name in self.names:
             return self.names[name].mentioned(span)
         if name in self.later:
@@ -97,8 +120,8 @@ class Binder:
             return constant(np.array(numbers), syntax.span)
         return algebra.stack([[self.bind(entry, scope) for entry in row] for row in rows], syntax.span)
 
-    def _index(self, syntax: tree.Index, scope: Scope) -> Node:
-        node, indices, span = self.bind(syntax.operand, scope), syntax.indices, syntax.span
+    def _index(self, node: Node, syntax: tree.Index, scope: Scope) -> Node:
+        indices, span = syntax.indices, syntax.span
         batch, height, width = node.shape
         if len(indices) > 2:
             raise ModelError("there can be at most two indices", span)

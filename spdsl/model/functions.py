@@ -46,7 +46,9 @@ def _card(span: Span, node: Node, groups: Node | None = None) -> Node:
         return total(entrywise(atoms.Nonzero, [node], span), span)
     numbers = whole_numbers(groups, "a group number")
     if numbers.size != node.size // node.shape[0]:
-        raise ModelError(f"{node.span.text} is {describe(node.shape)} but there are {numbers.size} group numbers", span)
+        raise ModelError(
+            f"{node.span.text} is {describe(node.shape)} but there are groups for {numbers.size} entries", span
+        )
     return _count_groups(span, node, np.unique(numbers.ravel(), return_inverse=True)[1])
 
 

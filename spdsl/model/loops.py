@@ -122,7 +122,10 @@ def _holds(binder: "Binder", condition: tree.Condition, scope: Scope) -> Array:
 
 
 def _compared(binder: "Binder", comparison: tree.Comparison, scope: Scope) -> Array:
-    sides = [binder.bind(side, scope) for side in comparison.sides]
+    texts = [binder.text(side, scope) for side in comparison.sides]
+    if any(texts) and not (all(texts) and all(relation.name in ("==", "!=") for relation in comparison.relations)):
+        raise ModelError("text is compared only with text, by == or !=", comparison.span)
+    sides = [text or binder.bind(side, scope) for text, side in zip(texts, comparison.sides, strict=True)]
     for side in sides:
         if not side.constant:
             unknown = next(node for node in walk([side]) if isinstance(node, Variable))

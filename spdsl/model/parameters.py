@@ -14,7 +14,7 @@ from spdsl.data.layout import MORE_HEADER
 from spdsl.data.read import as_table, is_path, read_table, split_member
 from spdsl.data.symmetry import require_semidefinite, symmetrised
 from spdsl.data.table import Table, alignment, refuse_partial_match
-from spdsl.model import algebra
+from spdsl.model import algebra, text
 from spdsl.model.arguments import data_of, whole_scalars
 from spdsl.model.expressions import Binder
 from spdsl.model.nodes import Chain, Node, Transposed, describe
@@ -53,10 +53,25 @@ class Parameters:
 
     def bind(self, param: tree.Param) -> Node:
         try:
-            return self._bind(param)
+            return self._numbers_or_text(param)
         except DataError as error:
             error.span = error.span or param.span
             raise
+
+    def _numbers_or_text(self, param: tree.Param) -> Node:
+        name, texts = param.declared.name, self.binder.texts
+        try:
+            return self._bind(param)
+        except (DataError, ModelError) as fault:
+            if param.attributes or not (found := text.cells_of(param, self.inputs.data.get(name), self._table)):
+                raise
+            fault.span, texts.faults[name] = fault.span or param.span, fault
+        cells, table = found
+        text.require_present(cells, name)
+        node = algebra.constant(texts.numbered(cells)[:, None], param.span, (table.rows if table else None, None))
+        return self._aligned(
+            self._with_row_numbers(self._shaped(node, param.declared), param.declared, table), param.declared
+        )
 
     def _bind(self, param: tree.Param) -> Node:
         name, origin, span = param.declared.name, param.origin, param.span

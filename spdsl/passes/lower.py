@@ -180,7 +180,9 @@ class Lowering:
         ends = rows.interval(unknowns["lower"], unknowns["upper"])
         most = min(atom.shape) if isinstance(atom, atoms.Rank) else np.inf
         output = unknowns.add(atom.count, np.where(atom.interval(*ends)[0] >= 0, 0.0, -np.inf), most, owner=node)
-        self.epigraphs.append(Epigraph(atom, output, rows, node.span.text))
+        negated = atom.maths.startswith("-")  # then the user's text is concave, and is not what the output lies above
+        label = atom.maths.format(node.operands[0].span.text) if negated else node.span.text
+        self.epigraphs.append(Epigraph(atom, output, rows, label))
         if atom.domain == "nonneg":
             self.domains.append(-rows[np.flatnonzero(ends[0] < 0)].merged())
         return Affine.of(output)

@@ -52,7 +52,7 @@ class RisingPower(EvenPower):
 class NegativeRoot(PowerAtom):
     """`-e^p`, for 0 < p < 1."""
 
-    accepts, domain, maths = "falling", "nonneg", "-{}^p"
+    accepts, domain, maths = "falling", "nonneg", "-({})^p"
 
     def evaluate(self, entries: Array) -> Array:
         return np.where(entries < 0, np.inf, -(np.abs(entries) ** self.exponent))
