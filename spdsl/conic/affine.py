@@ -315,6 +315,15 @@ class DenseAffine(Affine):
     def at(self, point: Array) -> Array:
         return self.block @ point[self.columns] + self.const
 
+    def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        ends = np.column_stack([lower[self.columns], upper[self.columns]])
+        endless = np.isinf(ends)
+        both = np.hstack([np.where(endless, 0.0, ends), endless])
+        rising, falling = np.maximum(self.block, 0.0) @ both, np.minimum(self.block, 0.0) @ both
+        low = np.where(rising[:, 2] > falling[:, 3], -np.inf, rising[:, 0] + falling[:, 1])
+        high = np.where(rising[:, 3] > falling[:, 2], np.inf, rising[:, 1] + falling[:, 0])
+        return low + self.const, high + self.const
+
     def dense(self, variables: Array) -> Array:
         if np.array_equal(variables, self.columns):
             return self.block

@@ -14,11 +14,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from spdsl.base.arrays import EPS, ROUNDING, Array
+from spdsl.base.precise import Precise
 from spdsl.conic.intervals import implied_box
 from spdsl.conic.program import ConeProgram
 
 MARGIN = ROUNDING / 2  # of the terms' size, taken off every bound
 CANCELLED = 8 * EPS  # of its own terms: a residual this small is zero
+LONG_SUM = 500  # terms; in fewer, rounding stays under that
 WORTH_THE_DOUBT = 1e-7  # how much higher, relatively, a bound must be to displace a certified one
 
 
@@ -65,6 +67,21 @@ class Lagrangian:
 
 def lagrangian(program: ConeProgram, dual: Array) -> Lagrangian:
     dual, rows = program.cones.into_dual(dual), program.rows
+    function = _in_plain_arithmetic(program, dual)
+    if len(rows) < LONG_SUM:
+        return function
+    # The rounding of a long sum would hide whether its residual has been cancelled.
+    close = np.abs(function.residual) < len(rows) * EPS * function.residual_sizes
+    doubtful = close & (np.bincount(rows.cols, minlength=program.size) >= LONG_SUM)
+    if not doubtful.any():
+        return function
+    own = rows.without(~doubtful)
+    sums = Precise.of(own.vals * dual[own.rows]).group_sums(own.cols, program.size).high
+    return replace(function, residual=np.where(doubtful, program.cost - sums, function.residual))
+
+
+def _in_plain_arithmetic(program: ConeProgram, dual: Array) -> Lagrangian:
+    rows = program.rows
     sizes = program.cones.entry_sizes(dual)
     return Lagrangian(
         program.offset - float(dual @ rows.const),

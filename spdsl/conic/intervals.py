@@ -1,6 +1,7 @@
 """Interval reasoning: the linear rows that cones imply, and the box that linear rows imply."""
 
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from spdsl.conic.program import Block, ConeProgram
 
 ROUNDS = 12
 OUTWARD = 1e-13  # of a row's terms: covers the rounding in its sum
+
+_last_box: WeakKeyDictionary[ConeProgram, tuple[float, tuple[Array, Array]]] = WeakKeyDictionary()
 
 
 def tighten(rows: Affine, lower: Array, upper: Array) -> tuple[Array, Array]:
@@ -54,6 +57,13 @@ def implied_rows(program: ConeProgram) -> Affine:
 
 def implied_box(program: ConeProgram, ceiling: float = np.inf) -> tuple[Array, Array]:
     """A box around the program's feasible points whose objective is at most `ceiling`."""
+    # Judging a dual point and repairing it ask for the same box several times over.
+    if (last := _last_box.get(program)) is None or last[0] != ceiling:
+        last = _last_box[program] = ceiling, _implied_box(program, ceiling)
+    return last[1][0].copy(), last[1][1].copy()
+
+
+def _implied_box(program: ConeProgram, ceiling: float) -> tuple[Array, Array]:
     zero = (program.box[0] == 0) & (program.box[1] == 0)
     program = replace(program, rows=program.rows.without(zero))
     rows = implied_rows(program)

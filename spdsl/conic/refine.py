@@ -13,14 +13,16 @@ from spdsl.conic.program import ConeProgram
 ROUNDS = 6
 DAMPING = 1e-12  # so that a step exists where the optimum is not unique
 STRAY = 1e-12  # a result that lies further outside its cones than this has met the equations in the wrong place
-MOST_WORK = 3e9  # multiplications in a factorisation: about a second
+MOST_SECONDS = 1.0  # for one factorisation, which cannot be stopped
 
 
 def refined(program: ConeProgram, point: Array, dual: Array, deadline: Deadline) -> tuple[Array, Array]:
     """For a scaled standard form. The answer comes back unchanged unless the method converges."""
     from scipy.sparse.linalg import splu
 
-    if not (np.isfinite(point).all() and np.isfinite(dual).all()) or _work(program) > MOST_WORK:
+    if not (np.isfinite(point).all() and np.isfinite(dual).all()) or _seconds(program) > min(
+        MOST_SECONDS, deadline.remaining / 4
+    ):
         return point, dual
     both, best, least = np.append(point, dual), np.append(point, dual), np.inf
     for _ in range(ROUNDS):
@@ -39,11 +41,10 @@ def refined(program: ConeProgram, point: Array, dual: Array, deadline: Deadline)
     return (new_point, new_dual) if max(stray, least) < STRAY * max(1.0, peak(best)) else (point, dual)
 
 
-def _work(program: ConeProgram) -> float:
-    """Each semidefinite block fills in, and so do the unknowns or the rows that dense data couples."""
-    by_row, by_column = program.rows.row_counts(), np.bincount(program.rows.cols)
-    coupled = min(np.square(by_row, dtype=float).sum(), np.square(by_column, dtype=float).sum())
-    return float(10 * coupled + np.sum(program.cones.semidefinite.astype(float) ** 6) / 8)
+def _seconds(program: ConeProgram) -> float:
+    """Ordering a row or a column takes the square of its length, and each semidefinite block fills in."""
+    lengths = np.append(program.rows.row_counts(), np.bincount(program.rows.cols)).astype(float)
+    return float(3e-9 * lengths @ lengths + 4e-11 * np.sum(program.cones.semidefinite.astype(float) ** 6))
 
 
 def _conditions(program: ConeProgram, point: Array, dual: Array) -> tuple[Array, Matrix]:

@@ -29,8 +29,8 @@ def repaired(program: ConeProgram, dual: Array, box: tuple[Array, Array], deadli
         if not (falls & ~function.cancelled).any() or deadline.passed:
             break
         wanted |= falls
-        columns = program.matrix[:, np.flatnonzero(wanted)]
-        steps = cones.metric(dual) @ columns
+        columns = program.matrix[:, np.flatnonzero(wanted)].tocsr()
+        steps = cones.metric_times(dual, columns)
         moved = dual + steps @ _solved(_product(columns, steps), residual[wanted])
         if not peak(moved) < 1e3 * (peak(dual) + 1):
             break

@@ -52,6 +52,12 @@ class BoundModel:
     def roots(self) -> list[Node]:
         return [constraint.value for constraint in self.constraints] + ([self.objective] if self.objective else [])
 
+    @property
+    def objective_constrains(self) -> bool:
+        """Whether it has a domain, as log(x) does."""
+        nodes = walk([self.objective] if self.objective else [])
+        return any(isinstance(node, Apply) and node.atom.domain != "everywhere" for node in nodes)
+
     def sparse_variables(self) -> list[str]:
         """The variables that stand under a `card`."""
         cards = [node for node in walk(self.roots) if isinstance(node, Apply) and isinstance(node.atom, atoms.Nonzero)]

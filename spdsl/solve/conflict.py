@@ -18,18 +18,20 @@ def conflict_note(problem: Problem, deadline: Deadline, infeasible: Callable[[Pr
     needed = list(dict.fromkeys(constraint.label for constraint in model.constraints))
     if len(needed) > MOST_CONSTRAINTS:
         return []
+    objective = model.objective if model.objective_constrains else None
     for label in [label for label in reversed(needed) if not label.endswith(" nonneg")] + [
         label for label in needed if label.endswith(" nonneg")
     ]:
         if deadline.passed:
             break
         rest = [each for each in model.constraints if each.label in needed and each.label != label]
-        smaller = replace(model, objective=None, constraints=rest)
+        smaller = replace(model, objective=objective, constraints=rest)
         try:
             if infeasible(Problem(problem.template, smaller, normalise(smaller)), deadline.remaining + 1e-3):
                 needed.remove(label)
         except SpdslError:
             continue
+    needed += ["the objective's domain"] if objective else []
     return (
         [f"these cannot hold together: {'; '.join(needed)}" if len(needed) > 1 else f"this cannot hold: {needed[0]}"]
         if needed

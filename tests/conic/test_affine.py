@@ -42,3 +42,12 @@ def test_operations_agree_with_dense_matrices(seed, monkeypatch):
         merged = rows.merged()
         assert np.array_equal((merged.rows, merged.cols), np.nonzero(matrix[:, :7]))
         assert np.array_equal(merged.row_counts(), np.count_nonzero(matrix[:, :7], axis=1))
+
+
+def test_a_dense_blocks_interval_is_that_of_its_entries():
+    random = np.random.default_rng(0)
+    block = random.normal(size=(40, 5)) * (random.random((40, 5)) < 0.5)
+    rows = Affine.from_matrix(block, np.array([4, 0, 2, 1, 5]), random.normal(size=40))
+    box = np.array([-np.inf, 0, 1, 7, -2, -np.inf]), np.array([3, np.inf, 2, 7, -1, np.inf])
+    assert type(rows) is not Affine
+    np.testing.assert_allclose(rows.interval(*box), rows.merged().interval(*box))

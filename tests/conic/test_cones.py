@@ -75,7 +75,7 @@ def test_a_step_in_the_metric_leaves_the_dual_cone_only_to_second_order(cones):
     random = np.random.default_rng(0)
     for _ in range(20):
         dual = cones.into_dual(random.normal(size=cones.rows))
-        moved = dual + 1e-6 * cones.metric(dual) @ random.normal(size=cones.rows)
+        moved = dual + 1e-6 * cones.parts[1][0].metric(dual) @ random.normal(size=cones.rows)
         own_dual = not len(cones.triples)
         assert (cones.outside(moved) if own_dual else np.abs(cones.into_dual(moved) - moved).max()) < 1e-9
 

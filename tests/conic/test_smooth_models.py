@@ -8,6 +8,9 @@ from pytest import approx
 from scipy.optimize import minimize
 
 import spdsl
+from spdsl.conic.affine import Affine
+from spdsl.conic.duality import DualPoint
+from spdsl.conic.program import Builder
 from spdsl.relaxations.table import RECIPES
 
 random = np.random.default_rng(3)
@@ -134,3 +137,17 @@ def test_many_power_cones_do_not_stall_the_solver():
     result = spdsl.parse("param b[m]\nvar x\nminimize sum((x - b).^4)", {"b": data}).solve()
     roots = np.roots([len(data), -3 * data.sum(), 3 * data @ data, -(data**3).sum()])
     assert (result.status, result["x"]) == ("optimal", approx(roots[np.abs(roots.imag).argmin()].real, rel=1e-3))
+
+
+def test_a_residual_of_many_terms_is_seen_to_cancel():
+    """Added up in plain arithmetic, these multipliers miss the cost by hundreds of roundings."""
+    out, count = Builder(), 30_000
+    x = Affine.of(out.variables(1))
+    out.nonneg(x[np.zeros(count, int)] - 1.0, "")
+    found = DualPoint(np.full(count, 0.1)).bound(out.build(x * (0.1 * count)))
+    assert found.value == approx(0.1 * count, rel=1e-12)
+
+
+def test_a_conflict_names_the_objectives_domain():
+    result = model("var x\nmaximize log(x)\nsubject to\n low: x <= -1\n idle: x >= -5").solve()
+    assert result.notes == ["these cannot hold together: low; the objective's domain"]

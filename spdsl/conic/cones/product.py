@@ -121,13 +121,13 @@ class Cones:
     def entry_sizes(self, dual: Array) -> Array:
         return np.concatenate([cone.entry_sizes(dual[rows]) for cone, rows in self.parts])
 
-    def metric(self, dual: Array) -> Matrix:
-        """Equations' multipliers may move as freely as the largest of all."""
-        from scipy.sparse import block_diag, diags_array
+    def metric_times(self, dual: Array, matrix: Matrix) -> Matrix:
+        """For a sparse matrix by rows. Equations' multipliers may move as freely as the largest of all."""
+        from scipy.sparse import diags_array, vstack
 
         blocks = [cone.metric(dual[rows]) for cone, rows in self.parts]
         blocks[0] = blocks[0] + diags_array((np.arange(self.linear) < self.zero) * (peak(dual) or 1.0))
-        return block_diag(blocks, format="csr")
+        return vstack([block.tocsr() @ matrix[rows] for block, (_, rows) in zip(blocks, self.parts, strict=True)])
 
     @cached_property
     def freedoms(self) -> Freedoms:

@@ -58,14 +58,17 @@ class Semidefinite(Cone):
 
     def metric(self, dual: Array) -> Matrix:
         """The Jordan product with the dual point."""
-        from scipy.sparse import block_diag, coo_array, eye_array, kron
+        from scipy.sparse import csr_array
 
-        parts = []
+        # Entry (i, j) of the product with X is half the sum over k of `Y_ik X_kj + Y_jk X_ki`.
+        columns, values = [], []
         for side, rows in self.blocks():
-            positions = packed_positions(side).ravel()
-            unpacking = coo_array((1 / triangle(side)[2][positions], (np.arange(side * side), positions)))
-            parts.append(unpacking.T @ kron(eye_array(side), unpack(dual[rows], side), format="csr") @ unpacking)
-        return block_diag(parts, format="csr")
+            (i, j, weights), positions, matrix = triangle(side), packed_positions(side), unpack(dual[rows], side)
+            own = np.hstack([positions[j], positions[i]])
+            columns.append(rows.start + own.ravel())
+            values.append((np.hstack([matrix[i], matrix[j]]) * (weights / 2)[:, None] / weights[own]).ravel())
+        ends = np.cumsum(np.repeat(2 * self.sides, triangle_size(self.sides)))
+        return csr_array((np.concatenate(values), np.concatenate(columns), np.append(0, ends)), (self.rows, self.rows))
 
     def freedoms(self) -> Freedoms:
         """One factor for each row and column of a block."""
