@@ -155,7 +155,9 @@ def _fit(at: Array, cols: Array, logs: Array, weights: Array, freedoms: Freedoms
 def by_solution(program: ConeProgram, point: Array, earlier: Scaling) -> Scaling:
     """Scale so that a rough solution's unknowns are near 1, for a second and more accurate solve."""
     relative = np.abs(point) / earlier.columns
-    floors = np.full(program.size, np.clip(np.median(relative), 1e-3, 1.0))
+    # If every unknown is tiny, the unit was far too large, and may shrink further.
+    least = np.clip(peak(relative), 1e-6, 1e-3)
+    floors = np.full(program.size, np.clip(np.median(relative), least, 1.0))
     if program.cones.exponential and (largest := peak(relative[_exponential_rows(program, 2).variables])) > 0:
         # Exponentials are never meant for zero. If all are tiny, the unit was too large, but for their exponents.
         exponents = np.isin(np.arange(program.size), _exponential_rows(program, 0).variables)

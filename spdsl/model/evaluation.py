@@ -100,13 +100,10 @@ class Evaluation:
 
     def _within_domain(self, node: Apply) -> Array:
         """Where zero is allowed, an argument may miss it by rounding and no more."""
-        entries = self.value(node.operands[0])
-        if node.atom.domain == "nonneg" and (entries < 0).any():
-            entries = np.where(
-                -entries <= self.tolerance(node.operands[0], 0.0, -entries), entries.clip(min=0), entries
-            )
-        value = compute(node, [entries])
-        if np.isinf(value).any():
+        argument = node.operands[0]
+        entries = self.value(argument)
+        value, negative = compute(node, [entries]), node.atom.domain == "nonneg" and (entries < 0).any()
+        if np.isinf(value).any() or (negative and (-entries > self.tolerance(argument, 0.0, -entries)).any()):
             self.undefined.append(node)
         return value
 

@@ -45,7 +45,8 @@ def _parts(form: NormalForm) -> list[Affine]:
     squares = [
         Affine.from_matrix(each.factor, each.index, each.offset) for each in functions if each.factor is not None
     ]
-    return [form.equalities, form.inequalities, *squares, *(each.argument for each in form.epigraphs)]
+    residuals = [each.argument for each in form.epigraphs if each.atom.domain == "everywhere"]  # not a logarithm's
+    return [form.equalities, form.inequalities, *squares, *residuals]
 
 
 def _intercepts(form: NormalForm, movable: Array) -> Affine | None:
@@ -120,7 +121,7 @@ def _has_offset(rows: Affine, movable: Array) -> bool:
         return False
     if 0 < OFFSET * np.ptp(sizes) < sizes.max():
         return True
-    first = rows[[int(np.argmax(np.abs(rows.const)))]].without(~movable)
+    first = rows[[int(np.argmax(np.abs(rows.const)))]].without(~movable).merged()
     return bool(sizes.max() > OFFSET * (first.count and np.abs(first.vals).min()) > 0)
 
 

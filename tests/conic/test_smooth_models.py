@@ -44,6 +44,7 @@ CLOSED_FORMS = [
     ("var x[n] nonneg\nminimize c' * x.^-1\nsubject to sum(x) <= s", lambda s: np.sqrt(c).sum() ** 2 / s, True),
     ("var x[n]\nminimize sum(x.^4)\nsubject to c' * x == s", lambda s: (s / np.linalg.norm(c, 4 / 3)) ** 4, True),
     ("var x\nminimize huber(x, s) + huber(x - 4 * s, s)", lambda s: 6 * s**2, True),
+    ("var x\nminimize sum(huber(x - s * c, 1e6 * s))", lambda s: 4 * s**2 * c.var(), False),
     # Optima of zero, where no relative gap can be spent.
     ("var X[n, n] symmetric\nmaximize log_det(X / s)\nsubject to diag(X) == s", lambda s: 0, False),
     ("var p[n]\nminimize sum(p .* log(p / (s * c))) / s\nsubject to sum(p) == s * sum(c)", lambda s: 0, False),
@@ -151,3 +152,21 @@ def test_a_residual_of_many_terms_is_seen_to_cancel():
 def test_a_conflict_names_the_objectives_domain():
     result = model("var x\nmaximize log(x)\nsubject to\n low: x <= -1\n idle: x >= -5").solve()
     assert result.notes == ["these cannot hold together: low; the objective's domain"]
+
+
+def test_an_optimum_on_the_edge_of_a_domain():
+    """With x = (0, 0.3), the second base is zero: a solver's point misses it by a little, on either side."""
+    objective = "sum(([1, 0; 1, -2.3; 0, 1] * x + [1; 0.69; 1]).^1.5) - [0.1, 9] * x"
+    result = model(f"var x[2]\nminimize {objective}\nsubject to card(x) <= 1").solve()
+    assert (result.status, result.objective) == ("optimal", approx(1 + 1.3**1.5 - 2.7))
+
+
+def test_unknowns_are_not_measured_from_a_pole():
+    result = model(
+        "var x[3]\nminimize trace(inv(2 * eye(2) + [x[1], x[2]; x[2], 1e-4 * x[3]])) + x[1]\nsubject to -3 <= x <= 3"
+    ).solve()
+    assert (result.status, result.objective) == ("optimal", approx(1 / 2.0003))
+
+
+def test_data_with_a_row_of_zeros():
+    assert model("var x[2]\nminimize ||[0, 0; 1, 2; 3, 1] * x - 1||_1").solve().objective == approx(1)

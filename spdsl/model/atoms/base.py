@@ -19,7 +19,8 @@ class Atom:
     # What an argument that is not affine may be: "rising" takes any convex one, "falling" any concave one, "by sign"
     # one that is convex and nonnegative or concave and nonpositive, "nonneg" only the first of those, "affine" none.
     accepts: ClassVar[str] = "by sign"
-    # Where it is finite: "everywhere"; where the argument is "nonneg", "positive" or "definite". Elsewhere it is inf.
+    # Where it is defined: "everywhere", or where the argument is "nonneg", "positive" or "definite". Outside the last
+    # two it is inf. A solver's point may just miss "nonneg", so there a negative entry is evaluated as 0.
     domain: ClassVar[str] = "everywhere"
     maths: ClassVar[str]
 

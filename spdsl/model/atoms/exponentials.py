@@ -46,7 +46,7 @@ class NegativeEntropy(Smooth):
     accepts, domain, maths = "affine", "nonneg", "-entropy({})"
 
     def evaluate(self, entries: Array) -> Array:
-        return np.where(entries < 0, np.inf, entries * np.log(np.maximum(entries, TINY)))
+        return np.maximum(entries, 0.0) * np.log(np.maximum(entries, TINY))
 
     def slopes(self, entries: Array) -> Array:
         return 1 + np.log(np.maximum(entries, TINY))

@@ -46,7 +46,10 @@ class RisingPower(EvenPower):
     accepts, domain = "nonneg", "nonneg"
 
     def evaluate(self, entries: Array) -> Array:
-        return np.where(entries < 0, np.inf, super().evaluate(entries))
+        return super().evaluate(np.maximum(entries, 0.0))
+
+    def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        return Smooth.interval(self, lower, upper)
 
 
 class NegativeRoot(PowerAtom):
@@ -55,7 +58,7 @@ class NegativeRoot(PowerAtom):
     accepts, domain, maths = "falling", "nonneg", "-({})^p"
 
     def evaluate(self, entries: Array) -> Array:
-        return np.where(entries < 0, np.inf, -(np.abs(entries) ** self.exponent))
+        return -(np.maximum(entries, 0.0) ** self.exponent)
 
     def slopes(self, entries: Array) -> Array:
         return -self.exponent * np.abs(entries) ** (self.exponent - 1)
@@ -68,7 +71,7 @@ class NegativeRoot(PowerAtom):
         return np.fmin(super().rounding_size(entries, sizes), (EPS * sizes) ** self.exponent / EPS)
 
     def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
-        return self.evaluate(np.maximum(upper, 0.0)), self.evaluate(np.maximum(lower, 0.0))
+        return self.evaluate(upper), self.evaluate(lower)
 
     def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
         # The cone also holds the value under +e^p, which the atom itself never passes.

@@ -18,7 +18,7 @@ class SquareRoot(Atom):
         return NegativeRoot(self.groups, self.count, exponent=np.full(self.count, 0.5))
 
     def evaluate(self, entries: Array) -> Array:
-        return np.where(entries < 0, -np.inf, np.sqrt(entries))
+        return np.sqrt(np.maximum(entries, 0.0))
 
     def size(self, entries: Array, sizes: Array) -> Array:
         return self._negated.size(entries, sizes)
