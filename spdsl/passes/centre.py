@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from spdsl.base.arrays import Array, dense, group_maxima, peak
+from spdsl.base.arrays import ROUNDING, Array, dense, group_maxima, peak
 from spdsl.base.precise import Precise, product
 from spdsl.conic.affine import Affine
 from spdsl.passes.form import NormalForm
@@ -70,6 +70,9 @@ def _intercepts(form: NormalForm, movable: Array) -> Affine | None:
     weights, squares = inverse @ matrix, np.einsum("ij,ij->j", matrix, matrix)
     explained = np.einsum("ij,ij->j", weights, (basis.T @ basis) @ weights)
     shrinks = ~bases & (squares - explained < squares / OFFSET**2) & (index < form.own)
+    # A column that merely repeats an intercept's would become noise, which hides the pattern of the rows.
+    left = matrix[:, shrinks] - basis @ weights[:, shrinks]
+    shrinks[shrinks] = np.einsum("ij,ij->j", left, left) > ROUNDING**2 * squares[shrinks]
     if not shrinks.any():
         return None
     return Affine.from_matrix(-weights[:, shrinks], index[shrinks]).merged().scatter(index[bases], form.own)
@@ -174,6 +177,8 @@ def _substituted(rows: Affine, move: Affine) -> Affine:
 def _moved_quadratic(function: Quadratic, move: Affine) -> Quadratic:
     index, linear = function.index, function.linear
     shift = np.pad(move.const, (0, max(0, index.max(initial=0) + 1 - len(move))))[index]
+    if function.matrix is None and (plain := (function.diagonal * shift != 0) & ~np.isin(index, linear.cols)).any():
+        function = _in_factor(function, plain)
     moved = replace(function, linear=_substituted(linear, move))
     if (function.diagonal.any() or function.matrix is not None) and shift.any():
         # The slope and the constant both cancel, so they are summed in one go.
@@ -196,6 +201,20 @@ def _moved_quadratic(function: Quadratic, move: Affine) -> Quadratic:
         matrix = np.zeros((len(wider), len(wider)))
         matrix[np.ix_(places, places)] = dense(function.matrix)
     return replace(moved, index=wider, diagonal=diagonal, matrix=matrix, factor=rows.matrix(wider), offset=rows.const)
+
+
+def _in_factor(function: Quadratic, chosen: Array) -> Quadratic:
+    """These squares as residuals. Moved and multiplied out, they would have terms that cancel."""
+    index = function.index
+    parts = [] if function.factor is None else [Affine.from_matrix(function.factor, index, function.offset)]
+    rows = Affine.stack([*parts, Affine.of(index[chosen])])
+    return replace(
+        function,
+        diagonal=np.where(chosen, 0.0, function.diagonal),
+        factor=rows.matrix(index),
+        offset=rows.const,
+        weights=np.append(function.weights, function.diagonal[chosen]),
+    )
 
 
 def _flat(column: Precise) -> Precise:

@@ -39,8 +39,9 @@ class Quadratic:
             left, weights = group.left[mix.cols], mix.vals
             if not len(weights):
                 continue
-            if group.right is not None:
-                right = group.right[mix.cols]
+            if group.right is not None and (square := _as_squares(left, right := group.right[mix.cols])):
+                left, weights = square[0], weights * square[1]
+            elif group.right is not None:
                 pairs.append((left, right, weights))
                 linear.append(_cross_terms(left, right, weights))
                 continue
@@ -276,6 +277,21 @@ def complete_square(root: Array, index: Array, offset: Array, rest: Affine) -> t
 
 def _nonzeros(matrix: Matrix) -> int:
     return int(np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.count_nonzero())
+
+
+def _as_squares(left: Affine, right: Affine) -> tuple[Affine, Array] | None:
+    """Rows and weights, for products such as `(w .* (x - y))' * (x - y)`. Multiplied out, their terms would cancel."""
+    if not (left.const.any() and right.const.any()):
+        return None
+    left, right, ratios = left.merged(), right.merged(), np.zeros(len(left))
+    live = np.prod([(each.row_counts() > 0) | (each.const != 0) for each in (left, right)], axis=0)  # weight not 0
+    left, right = (left * live).merged(), (right * live).merged()
+    if not (left.count and np.array_equal(left.rows, right.rows) and np.array_equal(left.cols, right.cols)):
+        return None
+    left, right = sorted((left, right), key=lambda each: np.ptp(np.log(np.abs(each.vals))))  # the unweighted one first
+    ratios[left.rows] = right.vals / left.vals
+    scaled, given = np.append(left.vals * ratios[left.rows], left.const * ratios), np.append(right.vals, right.const)
+    return (left, ratios) if (np.abs(scaled - given) <= 2 * EPS * np.abs(given)).all() else None
 
 
 def _cross_terms(left: Affine, right: Affine, weights: Array) -> Affine:
