@@ -102,7 +102,7 @@ class Refits:
             if lowest >= request.cutoff:
                 return Refit(effort, lowest, slopes=solved.slopes, proof=proof)
             refit = self.polish(box, solved, trusted=relaxator.exact or relaxator not in self._strikes)
-            effort, attained = effort + refit.effort, refit.value - lowest <= ATTAINED * abs(lowest)
+            effort, attained = effort + refit.effort, refit.value - lowest <= ATTAINED * abs(lowest) < np.inf
             if relaxator in self._strikes and not relaxator.exact:
                 self._strikes[relaxator] += -1 if attained else 1
             if attained or relaxator not in self._strikes:
