@@ -5,6 +5,7 @@ import numpy as np
 from spdsl.base.clock import Deadline
 from spdsl.proof.tree import TreeChecker
 from spdsl.search.node import records
+from spdsl.solve import strategy
 from spdsl.solve.options import Options
 from spdsl.solve.run import Run
 
@@ -36,3 +37,16 @@ def assert_proves(model, name, optimum, rel=1e-5):
         checked = TreeChecker(form, proof_of(tree)).bound()
     for value in (run.state.value, tree.bound.value, checked.value):
         assert value == least or abs(value - least) <= rel * abs(least) + 1e-9
+
+
+def assert_solves(model, optimum, heuristics=True):
+    """Plain `solve` proves the optimum, or that there is none, and `verify` agrees."""
+    result = model._result(strategy.solve(model.problem, Options(heuristics=heuristics, time_limit=30)))
+    assert result.status == ("infeasible" if optimum is None else "optimal")
+    if optimum is not None:
+        sign, noise = 1 if result.sense == "minimize" else -1, 1e-12 * (optimum == 0)
+        assert abs(result.objective - optimum) <= 1.01e-4 * abs(optimum) + noise
+        assert sign * (result.bound - optimum) <= 1e-9 * abs(optimum) + noise
+    report = model.verify(result)
+    assert (report.failures, report.not_checked, report.proves) == ([], [], result.status)
+    return result

@@ -5,6 +5,7 @@ from typing import TypeVar, cast
 from spdsl.base.errors import LimitError
 from spdsl.passes.form import NormalForm
 from spdsl.search.contract import Relaxator
+from spdsl.structures.chain.plugin import ChangePoints
 from spdsl.structures.contract import Decline, Memory, Structure
 from spdsl.structures.eigen.plugin import Eigen
 from spdsl.structures.least_squares.plugin import LeastSquares
@@ -14,6 +15,7 @@ from spdsl.structures.separable.plugin import Separable
 S = TypeVar("S", bound=Structure)
 
 STRUCTURES: tuple[type[Structure], ...] = (
+    ChangePoints,
     Eigen,
     LeastSquares,
     Separable,

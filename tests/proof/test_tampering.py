@@ -24,6 +24,7 @@ CASES = {
     "conic": ("sparse_pca", {}, {"relax": "shor"}),
     "subsets": ("best_subset", NOISE, {}),
     "separable": ("portfolio", {}, {}),
+    "chain": ("change_points", {}, {}),
     "simplex": ("fewest_errors", {}, {}),
     "box from a point": ("least_squares_penalized", {}, {"relax": "l1"}),
     "convex": ("basis_pursuit", {}, {}),

@@ -1,0 +1,1 @@
+"""Change points: least squares on series whose jumps are counted."""
