@@ -12,9 +12,10 @@ from scipy.optimize import linprog, lsq_linear, nnls
 class Case:
     text: str
     data: dict
-    optimum: float | None  # None if the model is infeasible
+    optimum: float | None  # None if the model is infeasible, and -inf if it is unbounded
     feasible: object  # an independent check of the variables
     provable: bool = True  # whether plain solve must end with a proof
+    names: tuple = ("x",)  # the variables that `feasible` takes
 
 
 def subsets(count, most=None):

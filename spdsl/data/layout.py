@@ -131,7 +131,7 @@ def _extent(row: list[str]) -> int:
 
 def _without_notes(rows: Rows, mark: str) -> Rows:
     """Drop titles above the table, and notes that stand apart below it."""
-    if not rows:
+    if all(_count(row, mark) == (1, 0) for _, row in rows):  # one column of text, or nothing
         return rows
     typical = max((_count(row, mark) for _, row in rows[len(rows) // 2 :][:20]), key=lambda count: count[1])
     width, end = sum(typical), len(rows)

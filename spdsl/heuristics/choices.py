@@ -35,7 +35,9 @@ class Choices:
         form, choices = self.form, self.form.choices
         self.lower, self.upper = form.lower[choices], form.upper[choices]
         self.switches = form.is_indicator[choices]
-        self.gratis = form.is_count[choices] & (form.cost[choices] == 0)  # nothing is lost by turning one on
+        thresholds = form.inequalities[np.flatnonzero(~form.inequalities.within(form.discrete))]
+        # Nothing is lost by turning one of these on.
+        self.gratis = (form.is_count & (form.cost == 0) & ~form.mask(thresholds.variables))[choices]
 
     def strengths(self, values: Array) -> Array:
         """For each choice, the largest of these values over the entries that it lets be nonzero."""
@@ -43,7 +45,7 @@ class Choices:
         return group_maxima(links.indicator, values[links.variable], self.form.size, 0.0)[self.form.choices]
 
     def sizes(self, point: Array) -> Array:
-        return self.strengths(np.abs(point) / self.refits.units)
+        return self.strengths(np.abs(self.form.with_least_slacks(point)) / self.refits.units)
 
     def attractions(self, refit: Refit) -> Array:
         """For each choice, how strongly an entry that it holds at zero pulls in a direction that its bounds allow."""

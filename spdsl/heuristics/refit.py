@@ -136,6 +136,11 @@ class Refits:
             return Refit(5e-5, value, point, slopes=solved.slopes)
         return self._of(settle(state, form, solved.point, box, self.units), POLISHING, solved.slopes)
 
+    def follow(self, direction: Array) -> Refit:
+        if (best := self.state.best) is None:
+            return Refit(0.0)
+        return Refit(JUDGING, ray=unbounded.ray_from(self.state, self.form, best.point, direction, self.units))
+
     def _rank(self, box: Box, start: Array | None) -> Refit:
         if start is not None and start.any():
             return self._of(from_start(self.state, self.form, start, box, self.units), 0.02)
@@ -143,7 +148,8 @@ class Refits:
 
     def _local(self, box: Box, start: Array | None) -> Refit:
         form, state, effort, base = self.form, self.state, 0.0, None
-        for direction in unbounded.descents(form, box, self.units, state.deadline):
+        ends = np.where(form.integer, form.lower, box[0]), np.where(form.integer, form.upper, box[1])
+        for direction in unbounded.descents(form, ends, self.units, state.deadline):
             if base is None:
                 program = convex.convex_part(form, objective=False).restricted(*box)
                 if (anywhere := driver.solve(program, deadline=state.deadline).point) is None:

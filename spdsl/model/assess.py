@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from spdsl.base.arrays import EPS, ROUNDING, Array, peak
-from spdsl.model.bind import BoundModel, Constraint
-from spdsl.model.evaluation import FAR, Evaluation, Units
+from spdsl.model.bind import BoundModel
+from spdsl.model.constraints import Constraint, Disjunction, Proposition
+from spdsl.model.evaluation import FAR, ZERO_TOLERANCE, Evaluation, Units
 from spdsl.model.nodes import Gather, Node, Variable
 from spdsl.model.values import Point
 
@@ -16,6 +17,7 @@ OBJECTIVE_DIGITS = 1e-12  # if plain arithmetic may be further off than this, th
 LOST = 16 * EPS  # of the data's scale: an objective this small cannot be told from zero
 ZERO_ALLOWANCE = 1e-13  # of the data's scale: how far from such an objective a bound may stay
 PLAIN = 1e-11  # of the data's scale: a violation that rounding explains, at a point of ordinary size
+HALF_STEP = 0.5  # between whole numbers, however large, this is no rounding
 HUGE = 1e6  # an unknown this large can swallow the other terms of a sum
 
 
@@ -56,6 +58,12 @@ def _assess(model: BoundModel, point: Point, units: Units | None, precise: bool)
         violation, doubtful = _violation(constraint, at)
         violations.append((violation, constraint.label))
         in_doubt |= doubtful
+    for disjunction in model.disjunctions:
+        judged = {each: _failures(each, at) for each in disjunction.propositions}
+        violations.append(
+            (_nearest_alternative(disjunction, {each: judged[each][0] for each in judged}), disjunction.label)
+        )
+        in_doubt |= any(doubtful for _, doubtful in judged.values())
     violations += [(np.inf, f"the domain of {node.span.text}") for node in at.undefined]
     for name, variable in model.variables.items():
         if variable.symmetric:
@@ -73,12 +81,17 @@ def _assess(model: BoundModel, point: Point, units: Units | None, precise: bool)
 def is_plainly_feasible(model: BoundModel, found: Assessment) -> bool:
     """With no help from the point's size. A system with no point can have distant points that fit it to rounding."""
     at = found.at
-    for constraint in model.constraints:
-        if constraint.relation in ("==", "<="):
-            node, value = constraint.value, at.value(constraint.value)
-            excess = (np.abs(value) if constraint.relation == "==" else value) + EPS * at.size(node)
-            if (excess > 0).any() and (excess > PLAIN * at.in_data.of(node)).any():
-                return False
+
+    def doubtful(relation: str, node: Node) -> Array:
+        excess = (np.abs(at.value(node)) if relation == "==" else at.value(node)) + EPS * at.size(node)
+        return excess > (PLAIN * at.in_data.of(node) if (excess > 0).any() else 0.0)
+
+    if any(doubtful(each.relation, each.value).any() for each in model.constraints if each.relation in ("==", "<=")):
+        return False
+    for disjunction in model.disjunctions:
+        doubts = {each: doubtful(each.relation, each.value) for each in disjunction.propositions}
+        if _nearest_alternative(disjunction, doubts):
+            return False
     return found.feasible and found.violation <= PLAIN
 
 
@@ -103,18 +116,43 @@ def _violation(constraint: Constraint, at: Evaluation) -> tuple[float, bool]:
         return _indefiniteness(node, at), False
     if constraint.members is not None:
         excess, share = _distances(value, constraint.members), 0.0
+    elif constraint.ends is not None:
+        excess, share = np.abs(value - np.clip(value.round(), *constraint.ends)), 0.0
     else:
         excess, share = np.abs(value) if constraint.relation == "==" else value, FEASIBILITY_TOLERANCE
+    if isinstance(node.original, Variable) and constraint.ends is not None:
+        return float(excess.any()), False  # nothing was added up, so there is no rounding to forgive
+    violations, in_doubt = _shares(node, excess, share, at)
+    return float(violations.max()), in_doubt
+
+
+def _shares(node: Node, excess: Array, share: float, at: Evaluation) -> tuple[Array, bool]:
+    """Each entry's violation, given the share of its scale that it may miss by; and whether rounding could decide."""
     if isinstance(node.original, Variable) and not excess.any():
-        return 0.0, False
+        return excess, False
     noise = EPS * at.size(node)
     if (excess + noise <= 0).all():
-        return 0.0, False
+        return np.zeros(node.shape), False
     tolerance = at.tolerance(node, share, excess + noise)
     in_doubt = bool((np.abs(excess - tolerance) < noise).any())
     # A row that must hold exactly has no scale to take a share of, so within rounding it counts as met.
     excess = np.where((excess <= tolerance) & (tolerance <= ROUNDING * at.size(node)), 0.0, excess)
-    return FEASIBILITY_TOLERANCE * _relative(excess, tolerance), in_doubt
+    return FEASIBILITY_TOLERANCE * np.where(excess > 0, excess / tolerance, 0.0), in_doubt
+
+
+def _failures(proposition: Proposition, at: Evaluation) -> tuple[Array, bool]:
+    """As for a constraint; but a condition sees as small a change as `card` does."""
+    node, value = proposition.value, at.value(proposition.value)
+    if proposition.relation == "<":
+        return np.where(value < -np.minimum(ROUNDING * at.size(node), HALF_STEP), 0.0, 1.0), False
+    excess = np.where(np.isfinite(value), np.abs(value) if proposition.relation == "==" else value, np.inf)
+    return _shares(node, excess, ZERO_TOLERANCE if proposition.negated else FEASIBILITY_TOLERANCE, at)
+
+
+def _nearest_alternative(disjunction: Disjunction, violations: dict[Proposition, Array]) -> float:
+    """The violation of the alternative that comes nearest to holding, in the entry where that is worst."""
+    each_alternative = [np.max([violations[each] for each in parts], axis=0) for parts in disjunction.alternatives]
+    return float(np.nan_to_num(np.min(each_alternative, axis=0), nan=np.inf, posinf=np.inf).max())
 
 
 def _distances(values: Array, members: Array) -> Array:

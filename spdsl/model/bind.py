@@ -5,35 +5,20 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from spdsl.base.arrays import Array, Labels
+from spdsl.base.arrays import Labels
 from spdsl.base.errors import DataError, ModelError, Span, suggestion
 from spdsl.base.limits import require_memory
 from spdsl.base.process_state import room_for_nesting
 from spdsl.model import algebra, atoms
-from spdsl.model.arguments import data_of, require_symmetric, whole_scalars
+from spdsl.model.arguments import data_of, whole_scalars
+from spdsl.model.constraints import Constraint, Disjunction, constraints_of
 from spdsl.model.expressions import Binder
 from spdsl.model.loops import TOP, Scope, each
-from spdsl.model.nodes import Apply, Node, Variable, describe, walk
+from spdsl.model.nodes import Apply, Gather, Node, Variable, describe, walk
 from spdsl.model.parameters import Inputs, Parameters
 from spdsl.syntax import tree
 
 BYTES_PER_UNKNOWN = 400  # through every pass, up to a solver's input
-UNSUPPORTED = {
-    "<": ("a strict inequality has no optimum on its boundary", "write <="),
-    ">": ("a strict inequality has no optimum on its boundary", "write >="),
-    "!=": ("!= cannot be a constraint", "to limit how many entries are nonzero, write card(x) <= k"),
-}
-
-
-@dataclass(frozen=True, eq=False)
-class Constraint:
-    """`value == 0`, `value <= 0`, `value >> 0`, or `value in members`."""
-
-    relation: str
-    value: Node
-    label: str
-    span: Span
-    members: Array | None = None
 
 
 @dataclass(eq=False)
@@ -45,12 +30,15 @@ class BoundModel:
     sense: str = "minimize"
     objective: Node | None = None
     constraints: list[Constraint] = field(default_factory=list)
+    disjunctions: list[Disjunction] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # the file that each parameter was read from
     notes: list[str] = field(default_factory=list)
 
     @property
     def roots(self) -> list[Node]:
-        return [constraint.value for constraint in self.constraints] + ([self.objective] if self.objective else [])
+        values = [constraint.value for constraint in self.constraints]
+        values += [each.value for disjunction in self.disjunctions for each in disjunction.propositions]
+        return values + ([self.objective] if self.objective else [])
 
     @property
     def objective_constrains(self) -> bool:
@@ -59,10 +47,23 @@ class BoundModel:
         return any(isinstance(node, Apply) and node.atom.domain != "everywhere" for node in nodes)
 
     def sparse_variables(self) -> list[str]:
-        """The variables that stand under a `card`."""
-        cards = [node for node in walk(self.roots) if isinstance(node, Apply) and isinstance(node.atom, atoms.Nonzero)]
-        found = {node.name for node in walk(cards) if isinstance(node, Variable)}
+        """The variables that stand under a `card`, or that logic may hold at zero."""
+        counted = [
+            node.operands[0]
+            for node in walk(self.roots)
+            if isinstance(node, Apply) and isinstance(node.atom, atoms.Nonzero)
+            if not np.all(node.atom.one_sided) or _is_variable(node.operands[0])
+        ]
+        tested = [each.value for one in self.disjunctions for each in one.propositions if each.relation == "=="]
+        found = {node.name for node in walk([*counted, *filter(_is_variable, tested)]) if isinstance(node, Variable)}
         return [name for name in self.variables if name in found]
+
+
+def _is_variable(node: Node) -> bool:
+    """Or a multiple of some of its entries."""
+    while isinstance(node := (peeled := algebra.peel(node))[1], Gather) and not peeled[2].any():
+        node = node.operands[0]
+    return isinstance(node, Variable) and not peeled[2].any() and "binary" not in node.attributes
 
 
 def bind(statements: Sequence[tree.Syntax], inputs: Inputs, whole: Span) -> BoundModel:
@@ -131,11 +132,19 @@ class _Statements:
                 self.constraining = True
                 if first:
                     self._statement(first)
-            case tree.Constraint(loops=loops):
+            case tree.Constraint():
                 if not self.constraining:
                     raise ModelError("a constraint must come after `subject to`", statement.span)
-                for found, _ in each(self.binder, loops, TOP, lambda scope: self._constraints(statement, scope)):
-                    self.model.constraints += found
+                self._constraints(statement)
+
+    def _constraints(self, statement: tree.Constraint) -> None:
+        def bound(scope: Scope) -> list[Constraint | Disjunction]:
+            label = statement.name or statement.span.text
+            return constraints_of(statement.body, label, lambda syntax: self.binder.bind(syntax, scope))
+
+        for found, _ in each(self.binder, statement.loops, TOP, bound):
+            self.model.constraints += [one for one in found if isinstance(one, Constraint)]
+            self.model.disjunctions += [one for one in found if isinstance(one, Disjunction)]
 
     def _check_new(self, name: str, span: Span, dimensions: Sequence[tree.Syntax] = ()) -> None:
         if name in self.binder.names:
@@ -150,9 +159,8 @@ class _Statements:
         rows, columns = [*sizes, 1, 1][:2]
         require_memory(BYTES_PER_UNKNOWN * float(rows) * columns, f"{name}, with {rows * columns:,} entries,", span)
         for attribute in attributes:
-            if attribute.name in ("integer", "partial"):
-                hint = "write `binary`, or list the values: x in {0, 1, 2}" if attribute.name == "integer" else None
-                raise ModelError(f"an unknown cannot be {attribute.name}", attribute.span, hint)
+            if attribute.name == "partial":
+                raise ModelError("an unknown cannot be partial", attribute.span)
             if attribute.name in ("symmetric", "psd") and rows != columns:
                 raise ModelError(f"{name} is not square, so it cannot be {attribute.name}", attribute.span)
         words = frozenset(attribute.name for attribute in attributes)
@@ -173,6 +181,8 @@ class _Statements:
             self.model.constraints.append(Constraint(">>", variable, f"{name} psd", span))
         if "binary" in words:
             self.model.constraints.append(Constraint("in", variable, f"{name} binary", span, np.array([0.0, 1.0])))
+        elif "integer" in words:
+            self.model.constraints.append(Constraint("in", variable, f"{name} integer", span, ends=(-np.inf, np.inf)))
 
     def _objective(self, statement: tree.Objective) -> None:
         if self.model.objective:
@@ -182,36 +192,3 @@ class _Statements:
             hint = "reduce it with sum(...) or a norm"
             raise ModelError(f"the objective must be a scalar, not {describe(value.shape)}", statement.value.span, hint)
         self.model.sense, self.model.objective = statement.sense, value.mentioned(statement.value.span)
-
-    def _constraints(self, statement: tree.Constraint, scope: Scope) -> list[Constraint]:
-        body, label = statement.body, statement.name or statement.span.text
-        if isinstance(body, tree.Membership):
-            listed = [self.binder.bind(value, scope) for value in body.values]
-            if varying := [node for node in listed if node.shape[0] > 1]:
-                raise ModelError("the members of a set cannot depend on a loop's index", varying[0].span)
-            members = np.unique(np.concatenate([data_of(node, "a member of a set").ravel() for node in listed]))
-            if not np.isfinite(members).all():
-                raise ModelError("a member of this set is missing or infinite", body.span)
-            return [Constraint("in", self.binder.bind(body.operand, scope), label, body.span, members)]
-        sides = [self.binder.bind(side, scope) for side in body.sides]
-        return [
-            _compared(left, relation, right, label)
-            for left, relation, right in zip(sides, body.relations, sides[1:], strict=False)
-        ]
-
-
-def _compared(left: Node, relation: tree.Name, right: Node, label: str) -> Constraint:
-    kind, span = relation.name, left.span.to(right.span)
-    if kind in UNSUPPORTED:
-        raise ModelError(UNSUPPORTED[kind][0], relation.span, UNSUPPORTED[kind][1])
-    algebra.common_shape([left, right], span)
-    if kind in (">=", "<<"):
-        left, right, kind = right, left, {">=": "<=", "<<": ">>"}[kind]
-    if kind == ">>":
-        for side, other in ((left, right), (right, left)):
-            if side.is_scalar and not other.is_scalar and not (side.constant and not data_of(side, "").any()):
-                raise ModelError(
-                    "a matrix is ordered against a matrix, or against 0", side.span, f"write {side.span.text} * eye(n)"
-                )
-            require_symmetric(side, "a semidefinite order")
-    return Constraint(kind, algebra.add([left, right], (1.0, -1.0), span), label, span)

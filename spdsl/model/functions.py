@@ -14,6 +14,7 @@ from spdsl.model.algebra import constant, entrywise, negate, reduce, total
 from spdsl.model.arguments import data_of, probe, require_square, require_symmetric, sizes_of, uniform, whole_numbers
 from spdsl.model.hints import function_hint
 from spdsl.model.nodes import Apply, Node, describe
+from spdsl.model.positive_parts import without_pos
 from spdsl.model.values import value_of
 
 LARGEST_DENSE_IDENTITY = 200
@@ -43,7 +44,8 @@ def _huber(span: Span, node: Node, threshold: Node | None = None) -> Node:
 
 def _card(span: Span, node: Node, groups: Node | None = None) -> Node:
     if groups is None:
-        return total(entrywise(atoms.Nonzero, [node], span), span)
+        node, one_sided = without_pos(node)
+        return total(entrywise(atoms.Nonzero, [node], span, one_sided=one_sided), span)
     numbers = whole_numbers(groups, "a group number")
     if numbers.size != node.size // node.shape[0]:
         raise ModelError(
@@ -58,7 +60,8 @@ def _card_rows(span: Span, node: Node) -> Node:
 
 def _count_groups(span: Span, node: Node, groups: Array) -> Node:
     batch, count = node.shape[0], int(groups.max()) + 1
-    atom = atoms.Nonzero((groups + count * np.arange(batch)[:, None]).ravel(), batch * count)
+    node, one_sided = without_pos(node)
+    atom = atoms.Nonzero((groups + count * np.arange(batch)[:, None]).ravel(), batch * count, one_sided=one_sided)
     return total(Apply(span=span, shape=(batch, count, 1), operands=(node,), atom=atom), span)
 
 
@@ -180,6 +183,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Node], int, float]] = {
     "diag": (_diag, 1, 1),
     "abs": (lambda span, node: entrywise(atoms.Magnitude, [node], span), 1, 1),
     "pos": (lambda span, node: _max(span, node, constant(0.0, span)), 1, 1),
+    "neg": (lambda span, node: _max(span, negate(node, span), constant(0.0, span)), 1, 1),
     "max": (_max, 1, np.inf),
     "min": (_min, 1, np.inf),
     "sum_squares": (lambda span, node: reduce(atoms.SumSquares, node, span), 1, 1),

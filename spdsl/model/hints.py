@@ -12,6 +12,7 @@ ELSEWHERE = {
     "norm_inf": "write ||x||_inf",
     **dict.fromkeys(("norm_nuc", "normnuc", "nuclear", "nuclear_norm"), "write ||X||_*"),
     **dict.fromkeys(("nnz", "count_nonzero"), "write card(x)"),
+    **dict.fromkeys(("round", "floor", "ceil", "int"), "declare an unknown `integer`, and bound it on both sides"),
     "quad_form": "write x' * P * x",
     "square": "write x^2, or x.^2 for a vector",
     **dict.fromkeys(("pow", "power"), "write x^p, or x.^p for a vector"),

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from spdsl.base.arrays import EPS, ROUNDING, Array, dense
+from spdsl.base.arrays import EPS, ROUNDING, Array, dense, group_maxima
 from spdsl.base.clock import check_time
 from spdsl.conic.affine import Affine
 from spdsl.conic.duality import Bound
@@ -39,7 +39,18 @@ def linear_box(form: NormalForm) -> Box:
     program = convex.start(replace(_without_long_rows(form), semidefinite=())).build(Affine.constant(0.0))
     cones = program.cones
     rows = Affine.stack([program.rows[np.arange(cones.linear)], -program.rows[np.arange(cones.zero)]])
-    return tighten(rows, form.lower, form.upper)
+    return _with_slacks(form, *tighten(rows, form.lower, form.upper))
+
+
+def _with_slacks(form: NormalForm, lower: Array, upper: Array) -> Box:
+    """No slack need be larger than the most that its rows can ask of it."""
+    if not len(form.slacks) or (lower > upper).any():
+        return lower, upper
+    (slacks, floors), upper = form.slack_floors, upper.copy()
+    sizes = np.nan_to_num(np.abs([lower, upper]), posinf=0.0).max(axis=0)
+    most = floors.interval(lower, upper)[1] + ROUNDING * floors.term_sizes(sizes)
+    upper[form.slacks] = np.clip(group_maxima(slacks, most, form.size, 0.0), lower, upper)[form.slacks]
+    return lower, upper
 
 
 def derived_box(form: NormalForm, ceiling: float = np.inf, known: Box | None = None) -> Box:
@@ -60,6 +71,7 @@ def derived_box(form: NormalForm, ceiling: float = np.inf, known: Box | None = N
         for each in form.epigraphs:
             most = each.atom.interval(*each.argument.interval(lower, upper))[1]
             upper[each.output] = np.minimum(upper[each.output], most + SAFETY * np.abs(most))
+        lower, upper = _with_slacks(form, lower, upper)
         if np.isinf(lower).sum() + np.isinf(upper).sum() in (0, unbounded):
             break
     return lower, upper

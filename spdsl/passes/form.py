@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from spdsl.base.arrays import NO_INDEX, Array
+from spdsl.base.arrays import NO_INDEX, ROUNDING, Array, group_maxima
 from spdsl.conic.affine import Affine
 from spdsl.model.atoms import Atom
 from spdsl.passes.quadratic import Quadratic
@@ -48,7 +48,10 @@ class Epigraph:
 
 @dataclass(frozen=True, eq=False)
 class Links:
-    """`z[variable[i]]` is 0 unless `z[indicator[i]]` is 1. It equals `entries[i]`, in the model's own unknowns."""
+    """`z[variable[i]]` is 0 unless `z[indicator[i]]` is 1. It equals `entries[i]`, in the model's own unknowns.
+
+    A slack's entry is the slack itself.
+    """
 
     variable: Array = field(default_factory=lambda: NO_INDEX)
     indicator: Array = field(default_factory=lambda: NO_INDEX)
@@ -96,7 +99,10 @@ class NormalForm:
     epigraphs: tuple[Epigraph, ...] = ()
     ranks: tuple[Epigraph, ...] = ()
     links: Links = field(default_factory=Links)
+    # Entries under card that only loosen inequalities. Nothing is lost by taking each as small as its rows allow.
+    slacks: Array = field(default_factory=lambda: NO_INDEX)
     outer_products: dict[str, str] = field(default_factory=dict)  # X was replaced by x * x'
+    complemented: Array = field(default_factory=lambda: NO_INDEX)  # these binaries of the model are held as 1 - z
     origin: Affine | None = None  # once centred, the model's unknowns are `z[:own] + origin(z)`
     history: tuple[str, ...] = ()  # what each pass did
 
@@ -163,6 +169,9 @@ class NormalForm:
     def variables_at(self, point: Array) -> dict[str, Array]:
         if self.origin is not None:
             point = point[: self.own] + self.origin.at(point)
+        if len(self.complemented):
+            point = point.copy()
+            point[self.complemented] = 1 - point[self.complemented]
         values = {name: point[index] + 0.0 for name, index in self.layout.items()}
         return values | {
             name: np.outer(values[vector], values[vector]) + 0.0 for name, vector in self.outer_products.items()
@@ -173,16 +182,40 @@ class NormalForm:
         point = np.clip(0.0, self.lower, self.upper)
         for name, index in self.layout.items():
             point[index] = variables[name]
+        point[self.complemented] = 1 - point[self.complemented]
         if self.origin is not None:
             point[: self.own] -= self.origin.at(point)
         point[self.links.variable] = self.links.entries.at(point)
+        point[self.slacks[self.slacks >= self.own]] = np.inf
         return self.completed(point)
 
+    @cached_property
+    def slack_floors(self) -> tuple[Array, Affine]:
+        """For each row with a slack: that slack, and the least that the row lets it be."""
+        is_slack, rows = self.mask(self.slacks), self.inequalities
+        own = rows.without(~is_slack).merged()
+        return own.cols, rows[own.rows].without(is_slack) * (-1 / own.vals)
+
+    def with_least_slacks(self, point: Array) -> Array:
+        """A slack costs nothing, so a solver may leave it larger than it need be."""
+        if not len(self.slacks):
+            return point
+        (slacks, floors), point = self.slack_floors, point.copy()
+        needed = group_maxima(slacks, floors.at(point), self.size, 0.0)
+        needed[needed <= group_maxima(slacks, ROUNDING * floors.term_sizes(point), self.size, 0.0)] = 0.0
+        point[self.slacks] = np.minimum(point, needed)[self.slacks]
+        return point
+
     def completed(self, point: Array) -> Array:
-        """The point with each count and each atom's unknown as low as it may be."""
+        """The point with each slack, each count and each atom's unknown as low as it may be."""
         point = np.where(self.is_count, self.lower, point)
+        if len(self.slacks):  # atoms may stand under `card(pos(...))`, as well as over it
+            point = self.with_least_slacks(self._with_atoms(point))
         counted = self.is_count[self.links.indicator] & (point[self.links.variable] != 0)
         point[self.links.indicator[counted]] = 1.0
+        return self._with_atoms(point)
+
+    def _with_atoms(self, point: Array) -> Array:
         for each in self.epigraphs:
             point[each.output] = each.atom.evaluate(each.argument.at(point))
         return point
@@ -199,6 +232,8 @@ class NormalForm:
         off = self.links.variable[upper[self.links.indicator] == 0]
         lower, upper = lower.copy(), upper.copy()
         lower[off], upper[off] = np.maximum(lower[off], 0.0), np.minimum(upper[off], 0.0)
+        if self.integer.any():  # a branch on a whole number may leave out zero
+            lower[self.links.indicator[((lower > 0) | (upper < 0))[self.links.variable]]] = 1.0
         for rows in (self._selections, *(_beside_zero_diagonal(each, lower, upper) for each in self.semidefinite)):
             if len(rows):
                 self._fix_by(rows, lower, upper)

@@ -74,3 +74,20 @@ def settle(form: NormalForm) -> NormalForm:
     lower[idle] = np.maximum(lower[idle], upper[idle])
     form = replace(form, lower=lower, upper=upper, links=links.only(~idle[links.indicator]))
     return noted(form, int(idle.sum()), "indicators that nothing counts were dropped")
+
+
+def find_slacks(form: NormalForm) -> NormalForm:
+    """The nonnegative entries under `card` that do nothing but loosen inequalities, with no other slack in those."""
+    rows, links = form.inequalities, form.links
+    found = form.mask(links.variable) & (form.lower == 0) & (form.upper > 0) & ~form.discrete
+    if not (len(form.slacks) or found[rows.variables].any()):
+        return form
+    rows, found = rows.merged(), found & (appearances(form) == np.bincount(links.variable, minlength=form.size))
+    found[rows.cols[rows.vals > 0]] = False
+    with_added = ~rows.within(~found | (np.arange(form.size) < form.own))
+    found[rows.cols[with_added[rows.rows] & (rows.cols < form.own)]] = (
+        False  # an added slack has first claim on its row
+    )
+    shared = (rows.without(~found).row_counts() > 1) | ~rows.within(~form.is_count)
+    found[rows.cols[shared[rows.rows]]] = False
+    return replace(form, slacks=np.flatnonzero(found))

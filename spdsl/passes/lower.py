@@ -51,7 +51,7 @@ class Lowering:
         if isinstance(owner.atom, atoms.Count):
             hint = f"minimise it, or write {text} <= k: tiny values raise a count at no cost"
             if isinstance(owner.atom, atoms.Nonzero):
-                hint += ". For a rule on which entries are used, put it on binaries z with card(x[i]) <= z[i]"
+                hint += ". For a rule on which entries are used, put it on binaries z with z == 0 => x == 0"
             raise ModelError(f"{text} can only be pushed down", place, hint)
         hint = "minimise a convex function or bound it from above; maximise a concave one or bound it from below"
         if isinstance(owner.atom, atoms.Norm2) and owner.is_scalar:
@@ -156,18 +156,27 @@ class Lowering:
             raise ModelError(f"{node.span.text} depends on an unknown, so it can stand only as in {whole}")
         if isinstance(atom, atoms.SquareRoot):
             return Polynomial(self._square_root(node, argument.merged()))
-        if isinstance(atom, atoms.SumSquares) and self._is_affine(argument):
+        if isinstance(atom, atoms.SumSquares) and self.is_affine(argument):
             rows = argument.linear
             return Polynomial.product(rows, rows).mapped(lambda part: part.scatter(atom.groups, atom.count))
-        rows = self._argument(node, atom, argument)
         if isinstance(atom, atoms.Nonzero):
-            return Polynomial(self.unknowns.indicators(node, rows))
+            return Polynomial(self._counted(node, atom, argument))
+        rows = self._argument(node, atom, argument)
         if isinstance(atom, atoms.LogSumExp) and (pairs := _against_constants(atom, rows)):
             logistic = atoms.Logistic(np.arange(atom.count), atom.count)
             return Polynomial(self._above(node, logistic, pairs[0] - pairs[1]) + pairs[1])
         return Polynomial(self._above(node, atom, rows))
 
-    def _is_affine(self, argument: Polynomial) -> bool:
+    def _counted(self, node: Apply, atom: atoms.Nonzero, argument: Polynomial) -> Affine:
+        """Under `pos` an entry may be convex, since only a larger one could raise the count."""
+        unknowns, one_sided = self.unknowns, np.broadcast_to(atom.one_sided, len(argument))
+        rising = one_sided.all() or (one_sided.any() and self.is_affine(argument[np.flatnonzero(~one_sided)].merged()))
+        rows = self._argument(node, atoms.Maximum(atom.groups, atom.count) if rising else atom, argument)
+        return unknowns.indicators(
+            rows, atom.groups, atom.count, one_sided, (unknowns["lower"], unknowns["upper"]), node
+        )
+
+    def is_affine(self, argument: Polynomial) -> bool:
         return not argument.products and not self.unknowns.curved(argument.linear.variables).any()
 
     def _above(self, node: Apply, atom: atoms.Atom, rows: Affine) -> Affine:
@@ -207,7 +216,7 @@ class Lowering:
 
     def _argument(self, node: Apply, atom: atoms.Atom, argument: Polynomial) -> Affine:
         """Affine rows at which the atom is no less than at the argument, and can come down to that."""
-        if self._is_affine(argument):
+        if self.is_affine(argument):
             rows = argument.linear
         elif atom.accepts == "affine":
             raise ModelError(

@@ -10,11 +10,13 @@ from spdsl.conic.affine import Affine
 from spdsl.conic.cones import packed_positions
 from spdsl.model import algebra, atoms
 from spdsl.model.arguments import probe
-from spdsl.model.bind import BoundModel, Constraint
+from spdsl.model.bind import BoundModel
+from spdsl.model.constraints import Constraint
 from spdsl.model.nodes import Chain, Node, Variable
-from spdsl.passes import indicators, rewrite, tidy
+from spdsl.passes import indicators, integers, rewrite, tidy
 from spdsl.passes.domains import require_signs
 from spdsl.passes.form import NormalForm, QuadraticRow, Report, SemidefiniteRows
+from spdsl.passes.logic import lower_logic
 from spdsl.passes.lower import Lowering, require_finite
 from spdsl.passes.polynomial import Polynomial
 from spdsl.passes.quadratic import Quadratic
@@ -25,9 +27,12 @@ PASSES = (
     tidy.round_budgets,
     tidy.solve_simple_quadratics,
     tidy.expand_maxima,
+    integers.round_rows,
     tidy.extract_bounds,
+    integers.as_binaries,
     indicators.link_binaries,
     indicators.settle,
+    indicators.find_slacks,
 )
 
 
@@ -65,7 +70,8 @@ class _Collector:
             self.lower.lowered[matrix], vectors[matrix] = self.lower(product), product.operands[0]
             self.history.append(f"{matrix.name} was replaced by its definition, {constraint.span.text}")
         definitions = [constraint for constraint, _ in self.defined.values()]
-        for constraint in self.model.constraints:
+        # A set of values says more than `integer` does, so it has the first claim on an unknown.
+        for constraint in sorted(self.model.constraints, key=lambda each: each.ends is not None):
             kept = (
                 None
                 if constraint in definitions
@@ -79,6 +85,10 @@ class _Collector:
                 except LimitError as error:
                     error.span = error.span or constraint.span
                     raise
+        if disjunctions := self.model.disjunctions:
+            lower_logic(disjunctions, self.lower, self.rows)
+            labels = list(dict.fromkeys(each.label for each in disjunctions))
+            self.history.append(f"this logic became indicators and rows, with no big-M: {'; '.join(labels[:20])}")
         objective, report = self._objective()
         require_signs(self.lower, self.rows["=="], self.rows["<="])
         self.rows["<="] += self.lower.domains
@@ -88,6 +98,8 @@ class _Collector:
             self.history.append(
                 f"each of these got an unknown above it: {', '.join(each.label for each in epigraphs[:20])}"
             )
+        if slacks := sum(map(len, unknowns.slack_rows)):
+            self.history.append(f"inequalities that may fail got a nonnegative slack ({slacks})")
         if len(links):
             self.history.append(f"card became a sum of 0-1 indicators, over {len(links)} entries")
         return NormalForm(
@@ -100,7 +112,7 @@ class _Collector:
             objective=objective,
             report=report,
             equalities=Affine.stack(self.rows["=="] + unknowns.definitions).merged(),
-            inequalities=Affine.stack(self.rows["<="]),
+            inequalities=Affine.stack(self.rows["<="] + unknowns.slack_rows),
             quadratics=tuple(self.lower.quadratics),
             semidefinite=tuple(self.semidefinite),
             epigraphs=tuple(each for each in epigraphs if not isinstance(each.atom, atoms.Rank)),
@@ -159,6 +171,9 @@ class _Collector:
             )
         elif constraint.members is not None:
             self._membership(self._affine(value, constraint), constraint.members)
+        elif constraint.ends is not None:
+            first, last = (np.broadcast_to(end, constraint.value.shape).ravel() for end in constraint.ends)
+            self._whole_numbers(self._affine(value, constraint), first, last)
         else:
             self._rows(value, constraint.relation, constraint)
 
@@ -195,9 +210,26 @@ class _Collector:
             rows = rows[np.flatnonzero(~constant | (excess > 1e-12 * sizes))]
         self.rows[relation].append(rows)
 
+    def _whole_numbers(self, rows: Affine, first: Array, last: Array) -> None:
+        unknowns, variables = self.unknowns, rows.as_variables()
+        if variables is not None and unknowns["whole"][variables].all():
+            self.rows["<="] += [
+                (first - rows)[np.flatnonzero(first > -np.inf)],
+                (rows - last)[np.flatnonzero(last < np.inf)],
+            ]
+            return
+        if variables is None or unknowns["two_valued"][variables].any():
+            variables = unknowns.add(len(rows))
+            self.rows["=="].append(rows - Affine.of(variables))
+        unknowns["integer"][variables] = unknowns["whole"][variables] = True
+        np.maximum.at(unknowns["lower"], variables, first)
+        np.minimum.at(unknowns["upper"], variables, last)
+
     def _membership(self, rows: Affine, members: Array) -> None:
         unknowns, variables = self.unknowns, rows.as_variables()
         fresh = variables is not None and not (unknowns["two_valued"] | unknowns["integer"])[variables].any()
+        if variables is not None and not (members % 1).any():
+            unknowns["whole"][variables] = True
         spacing = np.unique(np.diff(members))
         if len(members) > 2 and len(spacing) == 1:
             if not (fresh and spacing[0] == 1 and members[0] == round(members[0])):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spdsl.base.arrays import EPS, Array
+from spdsl.base.arrays import EPS, ROUNDING, Array, group_maxima
 from spdsl.conic.affine import Affine
 from spdsl.passes.form import NormalForm
 from spdsl.passes.quadratic import Quadratic
@@ -22,6 +22,9 @@ def is_ray(form: NormalForm, start: Array, direction: Array) -> bool:
             each.atom.evaluate(each.argument.at(point) + DISTANT * _rates(each.argument, direction)) / DISTANT
         )
         direction[each.output] *= np.abs(direction[each.output]) > DISTANT**-0.5
+    if len(form.slacks):
+        slacks, floors = form.slack_floors
+        direction[form.slacks] = group_maxima(slacks, _rates(floors, direction), form.size, 0.0)[form.slacks]
     if not np.isfinite(direction).all() or not _keeps_choices(form, point, direction):
         return False
     if ((direction > 0) & np.isfinite(form.upper) | (direction < 0) & np.isfinite(form.lower)).any():
@@ -44,12 +47,16 @@ def is_ray(form: NormalForm, start: Array, direction: Array) -> bool:
 
 
 def _keeps_choices(form: NormalForm, point: Array, direction: Array) -> bool:
-    """Whole numbers move by whole steps, entries move only where they are paid for, and no rank rises."""
-    links, moving = form.links, np.abs(direction[form.integer & (direction != 0)])
-    if len(moving) and np.ptp(moving) > 0:
-        return False
+    """Entries move only where they are paid for, and no rank rises.
+
+    Whole numbers may move at any rates: those are rational, so they come back to whole values again and again.
+    """
+    links = form.links
     if ((direction[links.variable] != 0) & (point[links.indicator] < 1)).any():
         return False
+    counting = form.inequalities[np.flatnonzero(~form.inequalities.within(~form.is_count))]
+    if (counting.at(point) > ROUNDING * counting.term_sizes(point)).any():
+        return False  # an entry that the model takes for zero is being paid for
     for each in form.ranks:
         there, rate = (
             part.reshape(-1, *each.atom.shape) for part in (each.argument.at(point), _rates(each.argument, direction))

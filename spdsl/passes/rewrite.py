@@ -8,7 +8,8 @@ from spdsl.base.errors import ModelError, Span
 from spdsl.conic.affine import Affine
 from spdsl.model import algebra, atoms
 from spdsl.model.algebra import applies
-from spdsl.model.bind import BoundModel, Constraint
+from spdsl.model.bind import BoundModel
+from spdsl.model.constraints import Constraint
 from spdsl.model.nodes import Apply, Chain, Gather, Node, Sum, Total, Transposed, Variable, walk
 from spdsl.passes.lower import Lowering
 from spdsl.passes.polynomial import Polynomial
@@ -84,7 +85,8 @@ def on_the_vector(constraint: Constraint, vectors: dict[Node, Node]) -> Constrai
     if constraint.relation == "<=" and applies(core, atoms.Rank) and core.operands[0] in vectors and limit >= 1:
         return None
     flags = core.operands[0] if isinstance(core, Total) and core.size == 1 else core
-    if constraint.relation == "<=" and limit >= 0 and core.size == 1 and applies(flags, atoms.Nonzero):
+    counts = isinstance(flags, Apply) and isinstance(flags.atom, atoms.Nonzero) and not np.any(flags.atom.one_sided)
+    if constraint.relation == "<=" and limit >= 0 and core.size == 1 and counts:
         matrix = flags.operands[0]
         if matrix in vectors and flags.size == matrix.size:
             count = algebra.total(algebra.entrywise(atoms.Nonzero, [vectors[matrix]], flags.span), span)

@@ -8,6 +8,7 @@ from spdsl.base.arrays import NO_INDEX, ROUNDING, Array, group_maxima
 from spdsl.conic.affine import Affine
 from spdsl.model.atoms import Magnitude, Maximum
 from spdsl.passes.form import NormalForm, QuadraticRow
+from spdsl.passes.integers import whole_within
 
 TIE = ROUNDING  # bounds that cross by less than this, relative to their size, are equal
 
@@ -132,6 +133,8 @@ def extract_bounds(form: NormalForm) -> NormalForm:
         kept.append(rows[np.flatnonzero(~single)])
         moved += int(single.sum())
     lower, upper = within(form, lower, upper)
+    if (kept[1].const > 0)[kept[1].row_counts() == 0].any() or kept[0].const[kept[0].row_counts() == 0].any():
+        lower[0], upper[0] = 1.0, 0.0  # a row with no unknown fails
     return noted(
         replace(form, lower=lower, upper=upper, equalities=kept[0], inequalities=kept[1]),
         moved,
@@ -143,8 +146,7 @@ def within(form: NormalForm, lower: Array, upper: Array) -> tuple[Array, Array]:
     """The form's bounds cut down to these; a two-valued unknown keeps only its values that lie within."""
     low, high = np.maximum(form.lower, lower), np.minimum(form.upper, upper)
     if len(whole := np.flatnonzero(form.integer)):
-        low[whole] = np.ceil(low[whole] - TIE * np.abs(np.nan_to_num(low[whole], posinf=0.0, neginf=0.0))) + 0.0
-        high[whole] = np.floor(high[whole] + TIE * np.abs(np.nan_to_num(high[whole], posinf=0.0, neginf=0.0)))
+        low[whole], high[whole] = whole_within(low[whole], high[whole])
     if len(two := np.flatnonzero(form.two_valued)):
         first, second = form.lower[two], form.upper[two]
         slack = TIE * (np.abs(first) + np.abs(second))
@@ -152,7 +154,7 @@ def within(form: NormalForm, lower: Array, upper: Array) -> tuple[Array, Array]:
         low[two], high[two] = np.where(has_first, first, second), np.where(has_second, second, first)
         neither = two[~has_first & ~has_second]
         low[neither], high[neither] = 1.0, 0.0
-    tied = (low > high) & (low - high <= TIE * np.abs(low))
+    tied = (low > high) & (low - high <= TIE * np.abs(low)) & ~form.integer
     return np.where(tied, high, low), high
 
 

@@ -5,12 +5,12 @@ import numpy as np
 from spdsl.base.arrays import NO_INDEX, Array, group_maxima
 from spdsl.conic.affine import Affine
 from spdsl.model.nodes import Apply
-from spdsl.passes.form import Links
+from spdsl.passes.form import Box, Links
 
 FIELDS = np.dtype(
     {
-        "names": ["lower", "upper", "two_valued", "integer", "owner", "indicator"],
-        "formats": [float, float, bool, bool, np.intp, np.intp],
+        "names": ["lower", "upper", "two_valued", "integer", "whole", "owner", "indicator"],
+        "formats": [float, float, bool, bool, bool, np.intp, np.intp],
     }
 )
 
@@ -20,6 +20,7 @@ class Unknowns:
         self.size = 0
         self.owners: list[Apply] = []  # the atoms that unknowns stand for
         self.definitions: list[Affine] = []  # rows that tie each compound entry of a card to its unknown
+        self.slack_rows: list[Affine] = []  # <= 0; they hold each slack above the entry whose positive part it is
         self._table = np.zeros(64, FIELDS)
         self._links: list[Links] = []
         self._entries: dict[bytes, int] = {}
@@ -42,6 +43,7 @@ class Unknowns:
             self.owners.append(owner)
         new = self._table[self.size : self.size + count]
         new["lower"], new["upper"], new["two_valued"], new["integer"] = lower, upper, two_valued, False
+        new["whole"] = False  # it takes only whole values, whether as an integer or through a set
         new["owner"], new["indicator"] = len(self.owners) - 1 if owner else -1, -1
         self.size += count
         return np.arange(self.size - count, self.size)
@@ -60,14 +62,23 @@ class Unknowns:
         )
         return Links(variables, indicators, Affine.stack([part.entries for part in self._links]))
 
-    def indicators(self, node: Apply, argument: Affine) -> Affine:
-        """For each group, what stands for "it holds a nonzero". The same entries always get the same indicator."""
-        groups, count = node.atom.groups, node.atom.count
+    def indicators(
+        self, argument: Affine, groups: Array, count: int, one_sided: Array, box: Box, node: Apply | None = None
+    ) -> Affine:
+        """For each group, what stands for "it holds a nonzero", or a positive value in a `one_sided` entry.
+
+        The same entries always get the same indicator.
+        """
         argument = argument.merged()
         varying = argument.row_counts() > 0
-        always = group_maxima(groups, ~varying & (argument.const != 0), count, 0.0)
+        nonzero = np.where(one_sided, argument.const > 0, argument.const != 0)
+        always = group_maxima(groups, ~varying & nonzero, count, 0.0)
+        if one_sided.any():  # an unknown of known sign needs no slack
+            least, most = argument.interval(*box)
+            simple = one_sided & (argument.row_counts() == 1) & (argument.const == 0)
+            varying, one_sided = varying & ~(simple & (most <= 0)), one_sided & ~(simple & (least >= 0))
         open_rows = np.flatnonzero(varying & (always[groups] == 0))
-        variables, entries = self._as_variables(argument[open_rows])
+        variables, entries = self._as_variables(argument[open_rows], one_sided[open_rows])
         groups = groups[open_rows]
         found = np.full(count, -1)
 
@@ -89,20 +100,26 @@ class Unknowns:
         used = np.flatnonzero(found >= 0)
         return Affine(used, found[used], np.ones(len(used)), always)
 
-    def _as_variables(self, rows: Affine) -> tuple[Array, Affine]:
-        """An unknown for each row that is zero just when the row is; and that unknown in the model's terms."""
+    def _as_variables(self, rows: Affine, one_sided: Array) -> tuple[Array, Affine]:
+        """An unknown for each row that can be zero just when the row is not counted; and what that unknown equals."""
         counts = rows.row_counts()
         starts = np.cumsum(counts) - counts
-        simple = (counts == 1) & (rows.const == 0)
+        simple = (counts == 1) & (rows.const == 0) & ~one_sided
         variables = rows.cols[starts]
-        fresh: list[int] = []
+        new: list[int] = []
         for row in np.flatnonzero(~simple).tolist():
             own = slice(starts[row], starts[row] + counts[row])
-            key = rows.cols[own].tobytes() + rows.vals[own].tobytes() + rows.const[row].tobytes()
-            if key not in self._entries:
-                self._entries[key] = self.size + len(fresh)
-                fresh.append(row)
+            key = rows.cols[own].tobytes() + rows.vals[own].tobytes() + (rows.const[row] + 0.0).tobytes()
+            if (key := key + one_sided[row].tobytes()) not in self._entries:
+                self._entries[key] = self.size + len(new)
+                new.append(row)
             variables[row] = self._entries[key]
-        if fresh:
-            self.definitions.append(rows[fresh] - Affine.of(self.add(len(fresh))))
-        return variables, Affine(rows.rows, rows.cols, np.where(simple[rows.rows], 1.0, rows.vals), rows.const)
+        if new:
+            is_slack = one_sided[new]
+            ties = rows[new] - Affine.of(self.add(len(new), np.where(is_slack, 0.0, -np.inf)))
+            self.definitions.append(ties[np.flatnonzero(~is_slack)])
+            self.slack_rows.append(ties[np.flatnonzero(is_slack)].merged())
+        entries = Affine(rows.rows, rows.cols, np.where(simple[rows.rows], 1.0, rows.vals), rows.const)
+        if one_sided.any():  # a slack stands for itself
+            entries = (entries * (1.0 - one_sided) + Affine.of(variables) * (1.0 * one_sided)).merged()
+        return variables, entries

@@ -81,7 +81,7 @@ class TreeChecker:
     def _implied(self, box: Box) -> Box | None:
         """The box within the rows on discrete unknowns; None if it is empty."""
         form, earlier = self.form, None
-        for _ in range(len(form.choices) + 1 if len(self.rows) else 0):
+        for _ in range(2 * len(form.choices) + 2 if len(self.rows) else 0):
             if (box[0] > box[1]).any() or (earlier is not None and np.array_equal(earlier, box)):
                 break
             earlier, (lower, upper) = np.array(box), tighten(self.rows, *box)
@@ -89,6 +89,7 @@ class TreeChecker:
             box = tuple(
                 np.where(form.discrete | (lower > upper), new, old) for new, old in zip(narrowed, box, strict=True)
             )  # type: ignore[assignment]
+            box = box if (box[0] > box[1]).any() else form.with_choices(*box)
         box = box if (box[0] > box[1]).any() else form.with_choices(*box)
         return None if (box[0] > box[1]).any() else box
 

@@ -53,15 +53,17 @@ def _capped(lines: list[str]) -> list[str]:
 
 
 def form_lines(form: NormalForm) -> list[str]:
-    indicators, report = int(form.is_indicator.sum()), form.report
+    indicators, report = int(form.is_indicator[form.own :].sum()), form.report
     counted = {
         "linear equations": len(form.equalities),
         "linear inequalities": len(form.inequalities),
         "of the model's unknowns with a bound": int(
             (np.isfinite(form.lower) | np.isfinite(form.upper))[: form.own].sum()
         ),
-        "discrete unknowns": int((form.discrete & ~form.is_indicator).sum()),
+        "whole numbers": int(form.integer.sum()),
+        "unknowns with two values": int((form.two_valued & ~form.is_indicator).sum()),
         "entries w_i that are 0 unless their indicator u_i is 1": len(form.links),
+        "of those are slacks, which let an inequality fail": len(form.slacks),
     }
     return [
         (

@@ -23,7 +23,7 @@ class SpdLexer(RegexLexer):
             (words(tuple(JOINING_WORDS), prefix=r"(?<=[\w)\]'\"] )", suffix=r"\b"), Keyword),
             (words(tuple(FUNCTIONS), suffix=r"(?=\s*\()"), Name.Builtin),
             (r"[^\W\d]\w*", Name),
-            (r"\.[.*^]|\|\|(_\*|_\w+)?|[-+*/^'=<>!?≤≥⪰⪯≽≼\u2212]", Operator),
+            (r"\.[.*^]|\|\|(_\*|_\w+)?|[-+*/^'=<>!?≤≥≠⇒⟹⪰⪯≽≼\u2212]", Operator),
             (r"([0-9]+(\.[0-9]+)?|\.[0-9]+)([eE][+-]?[0-9]+)?", Number),
             (r"[()\[\]{},;:]", Punctuation),
         ]

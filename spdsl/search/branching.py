@@ -33,7 +33,7 @@ def candidates(form: NormalForm, box: Box, solved: NodeBound) -> Candidates:
     floors = np.where(form.two_valued[unknowns], lower, np.minimum(np.floor(values + settings.WHOLE), upper - 1))
     share = np.clip((values - floors) / steps, 0.0, 1.0)
     # An entry with no box can be nonzero while its indicator is not, so its size speaks for it.
-    sizes = np.abs(point[form.links.variable])
+    sizes = np.abs(form.with_least_slacks(point)[form.links.variable])
     used = group_maxima(form.links.indicator, sizes / (peak(sizes) or 1.0), form.size, 0.0)[unknowns]
     down, up = np.where(used > settings.WHOLE, np.maximum(share, used), share), 1 - share
     undecided = np.minimum(np.where(form.is_count[unknowns], used, down), up) > settings.WHOLE

@@ -156,3 +156,6 @@ class Refitter(Protocol):
 
     def polish(self, box: Box, solved: NodeBound) -> Refit:
         """Make a point that the model accepts out of a relaxator's solution."""
+
+    def follow(self, direction: Array) -> Refit:
+        """See whether the model is unbounded from the best point, in a relaxation's direction."""

@@ -197,6 +197,8 @@ class Tree:
         if not len(open_choices.places):
             self._adopt(node, rest := node.child(node.bound, None))
             return [(-np.inf, _Waiting(rest, solved.warm))]
+        if solved.ray is not None and self.refitter and form.integer.any():  # no leaf would let those move
+            self._absorb(self.refitter.follow(solved.ray))
         if not open_choices.undecided.any():
             rounded = Change(form.choices[open_choices.places], open_choices.nearest, open_choices.nearest)
             if self.refitter and (made := self.domains.propagated(rounded.applied(box))) is not None:

@@ -15,7 +15,8 @@ SECONDS = 2.0
 def conflict_note(problem: Problem, deadline: Deadline, infeasible: Callable[[Problem, float], bool]) -> list[str]:
     """Leave out each constraint in turn, and keep it out if the rest are still proven infeasible."""
     model, deadline = problem.model, Deadline.after(min(SECONDS, deadline.remaining / 2))
-    needed = list(dict.fromkeys(constraint.label for constraint in model.constraints))
+    labels = [each.label for each in model.constraints] + [each.label for each in model.disjunctions]
+    needed = list(dict.fromkeys(labels))
     if len(needed) > MOST_CONSTRAINTS:
         return []
     objective = model.objective if model.objective_constrains else None
@@ -24,8 +25,10 @@ def conflict_note(problem: Problem, deadline: Deadline, infeasible: Callable[[Pr
     ]:
         if deadline.passed:
             break
-        rest = [each for each in model.constraints if each.label in needed and each.label != label]
-        smaller = replace(model, objective=objective, constraints=rest)
+        rest = set(needed) - {label}
+        constraints = [each for each in model.constraints if each.label in rest]
+        disjunctions = [each for each in model.disjunctions if each.label in rest]
+        smaller = replace(model, objective=objective, constraints=constraints, disjunctions=disjunctions)
         try:
             if infeasible(Problem(problem.template, smaller, normalise(smaller)), deadline.remaining + 1e-3):
                 needed.remove(label)

@@ -11,10 +11,11 @@ from spdsl.passes.centre import centred
 from spdsl.passes.form import NormalForm
 from spdsl.passes.normalise import normalise
 from spdsl.passes.slack import without_implied
+from spdsl.passes.switches import with_switches_linked
 from spdsl.syntax.parser import parse
 from spdsl.syntax.tree import Syntax
 
-PREPARATIONS = {"plain": (), "centred": (centred,), "presolved": (without_implied, centred)}
+PREPARATIONS = {"plain": (), "centred": (centred,), "presolved": (with_switches_linked, without_implied, centred)}
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ CLOSERS = {"(": ")", "[": "]", "{": "}", "||": "||_2"}
 CONTINUERS = {"+", "-", "*", "/", ".*", "^", ".^", ",", "=", ".."}
 # No name can follow a value, so there these are words of the language. Elsewhere a model may use them as its own names.
 JOINING_WORDS = {"if": "_IF", "and": "_AND", "or": "_OR"}
-CONTINUING_TYPES = {"COMPARE", "RELATION", *JOINING_WORDS.values()}
+CONTINUING_TYPES = {"COMPARE", "RELATION", "_IMPLIES", *JOINING_WORDS.values()}
 STATEMENT_STARTS = {"param", "var", "let", "minimize", "maximize", "subject"}
 
 

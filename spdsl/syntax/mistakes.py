@@ -10,6 +10,8 @@ KEYWORDS = (
     *("header", "noheader", "for", "in", "nonneg", "integer", "symmetric", "psd", "partial", "binary"),
 )
 
+CONDITION = "write z == 1 => x <= 2"
+MEMBERSHIP = "write q in 0..20 for whole numbers, x in {-1, 1} for a set, or 0 <= x <= 1 for an interval"
 # Each pattern is tried around the place where parsing stopped; its group must touch that place.
 HABITS = (
     (r"(@)", "@ is not an operator", "* is the matrix product: write x' * y for an inner product"),
@@ -18,8 +20,17 @@ HABITS = (
     (r"(\./)", "./ is not an operator", "/ divides entrywise by data"),
     (r"\b(?:cp|np|cvx|cvxpy|numpy)(\.)", "functions have no module prefix", "write sum(x), not cp.sum(x)"),
     (r"\b[0-9]+(\.)(?![.0-9*^])", "a number cannot end in a point", "write 1 or 1.0"),
-    (r"(=<|=>)", "this comparison is written the other way round", "write <= or >="),
-    (r"(!=|~=)", "!= cannot be used in an expression", "count nonzero entries with card(x)"),
+    (r"(<=>|<->|\biff\b)", "there is no two-way condition", "write one line for each way, with =>"),
+    (r"(==>|->|\bimplies\b|\bthen\b)", "a condition is followed by =>", CONDITION),
+    (r"=>.*(=>)", "a constraint has at most one =>", "join conditions with and: z == 1 and y == 1 => x == 0"),
+    (r"(=<)", "this comparison is written the other way round", "write <="),
+    (r"(=>)", "=> must follow a whole comparison, outside any brackets", f"to compare, write >=; else {CONDITION}"),
+    (r"(&&?)", "& is not an operator", "write and"),
+    (r"(?:<|>|=)[^|]*?(\|\|)\s", "|| starts a norm", "between constraints, write or"),
+    (r"(\bnot\s+)", "there is no `not`", "turn the comparison round: z == 0, x != 0 or x > 1"),
+    (r"(~=|<>)", "this is not an operator", "write != in a condition; card(x) counts nonzero entries"),
+    (r"(!=)", "!= cannot be used in an expression", "count nonzero entries with card(x)"),
+    (r"\{[^}]*?(\.\.)", "a range takes no braces", "write q in 0..20"),
     (r"(?<!\|)(\|)(?!\|)", "single bars are not an operator", "write abs(x), or ||x||_2 for a norm"),
     (r"(%|//)", "this does not start a comment", "comments start with #"),
     (r"^\s*(s\.t\.|st\b|s\.t\b)", "constraints follow `subject to`", "write subject to"),
@@ -46,8 +57,14 @@ def syntax_error(source: Source, start: int, end: int, expected: set[str]) -> Mo
     if found == "if":
         return ModelError("`if` belongs to a loop, once", span, "write for i in 1..n if i != j and c[i] > 0")
     if found in ("and", "or"):
-        hint = "write each constraint on its own line" if found == "and" else None
-        return ModelError(f"`{found}` can join only the conditions of a loop", span, hint)
+        hint = "write x == 0 or x == 1; a set or a range goes on a line of its own"
+        return ModelError(f"`{found}` joins whole comparisons, in a constraint or after a loop's `if`", span, hint)
+    if joining := re.match(r"\s*(and\s|or\s|=>)", line):
+        place = Span(source, line_start + joining.start(1), line_start + joining.start(1) + len(joining[1].strip()))
+        return ModelError(f"a line cannot start with {place.text}", place, "end the line before with it")
+    if found == "in" and re.search(r"^\s*var\s+\w|=>|\bor\b", line[: start - line_start]) and " for " not in line:
+        hint = "write q in 0..20 on its own line, after `subject to`; in logic, write 0 <= q <= 20 for an integer q"
+        return ModelError("`in` makes a constraint of its own", span, hint)
     for pattern, message, hint in HABITS if found not in KEYWORDS else ():
         for match in re.finditer(pattern, line):
             if match.start(1) <= start - line_start <= match.end(1):
@@ -56,10 +73,15 @@ def syntax_error(source: Source, start: int, end: int, expected: set[str]) -> Mo
     if first_word and first_word[1] not in KEYWORDS and (close := _keyword_like(first_word[1], KEYWORDS[:6])):
         place = Span(source, line_start + first_word.start(1), line_start + first_word.end(1))
         return ModelError(f"{first_word[1]} does not start a statement", place, f"did you mean {close}?")
+    if ".." not in line and "for" not in line.split() and (member := re.search(r"\bin\s+([^\s{].*?)\s*(#|$)", line)):
+        place = Span(source, line_start + member.start(1), line_start + member.end(1))
+        return ModelError("`in` takes a range or a set", place, MEMBERSHIP)
     if found == "=" and "COMPARE" in expected:
         return ModelError("= names a value; it does not compare", span, "write == in a constraint, or let NAME = ...")
     if "COMPARE" in expected and found.strip() in ("", ")", ",") and re.search(r"\bfor\b.*\bif\b", line):
         return ModelError("a condition is a comparison", span, "write c[i] != 0, or c[i] == 1")
+    if "COMPARE" in expected and found.strip() in ("", "for") and re.search(r"=>|\b(or|and)\s", line):
+        return ModelError("each part of `=>`, `or` and `and` is a whole comparison", span, "write x == 0 or x == 1")
     if found in KEYWORDS and "NAME" in expected:
         return ModelError(f"{found} is a reserved word", span, "choose another name")
     if found.strip() == "":
@@ -75,7 +97,7 @@ def syntax_error(source: Source, start: int, end: int, expected: set[str]) -> Mo
 
 
 def _logic_in_words(source: Source, line: str, line_start: int, start: int) -> ModelError | None:
-    """A condition on an unknown, or a count of comparisons: both are said with `card`."""
+    """A condition on an unknown, which is said with `=>`; or a count of comparisons, which is said with `card`."""
     for match in CONDITIONAL.finditer(line):
         unknown = re.search(rf"^\s*var\b[^#\n]*?(?<![\w\[]){match[2]}\b(?![^\[\n]*\])", source.text, re.MULTILINE)
         if unknown and match.start(1) <= start - line_start <= match.end(2):
@@ -89,10 +111,7 @@ def _logic_in_words(source: Source, line: str, line_start: int, start: int) -> M
 
 
 def condition_on_unknown(word: str, name: str, place: Span) -> ModelError:
-    hint = (
-        f"to limit the nonzero entries write card({name}) <= k; "
-        f"to switch them on and off, use binaries z with card({name}[i]) <= z[i]"
-    )
+    hint = f"put the condition first, as in {name} != 0 => ...; to limit the nonzero entries write card({name}) <= k"
     return ModelError(f"`{word}` cannot depend on the unknown {name}", place, hint)
 
 

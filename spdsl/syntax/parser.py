@@ -21,7 +21,7 @@ from spdsl.syntax.mistakes import syntax_error
 PASTED = str.maketrans(
     "\u2212\u2013\u2018\u2019\u2032\u201c\u201d\u00d7\u00b7\u22c5\u2217\ufeff\u200b", "--'''\"\"****  "
 )
-RELATIONS = {"≤": "<=", "≥": ">=", "⪰": ">>", "⪯": "<<", "≽": ">>", "≼": "<<"}
+RELATIONS = {"≤": "<=", "≥": ">=", "≠": "!=", "⪰": ">>", "⪯": "<<", "≽": ">>", "≼": "<<"}
 NORMS = ("0", "1", "2", "inf", "F", "*")
 
 _source: ContextVar[Source] = ContextVar("source")
@@ -132,7 +132,11 @@ class _Builder(Transformer[Token, Any]):
         return tree.Comparison(_span(parts[0], parts[-1]), parts[::2], relations)
 
     def membership(self, operand: tree.Syntax, *parts: Any) -> tree.Membership:
-        return tree.Membership(_span(operand, parts[-1]), operand, _nodes(parts))
+        values = parts[-1] if isinstance(parts[-1], tree.Range) else _nodes(parts)
+        return tree.Membership(_span(operand, parts[-1]), operand, values)
+
+    def implication(self, condition: tree.Condition, consequence: tree.Condition) -> tree.Implication:
+        return tree.Implication(_span(condition, consequence), condition, consequence)
 
     def loops(self, *loops: tree.Loop) -> tuple[tree.Loop, ...]:
         return loops

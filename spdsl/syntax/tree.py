@@ -165,13 +165,19 @@ Condition = Comparison | Junction
 
 
 @dataclass(frozen=True, slots=True)
+class Implication(Syntax):
+    condition: Condition
+    consequence: Condition
+
+
+@dataclass(frozen=True, slots=True)
 class Membership(Syntax):
     operand: Syntax
-    values: tuple[Syntax, ...]
+    values: tuple[Syntax, ...] | Range
 
 
 @dataclass(frozen=True, slots=True)
 class Constraint(Syntax):
     name: str | None
-    body: Comparison | Membership
+    body: Condition | Implication | Membership
     loops: tuple[Loop, ...]

@@ -37,6 +37,13 @@ def test_groups_from_a_file(tmp_path, index, order):
     assert spdsl.load(tmp_path / "m.spd").solve().objective == approx(6.5)
 
 
+@pytest.mark.parametrize("header", ["sector\n", ""])
+def test_groups_from_a_file_of_one_column(tmp_path, header):
+    (tmp_path / "sectors.csv").write_text(header + "\n".join(FRAME["sector"]))
+    (tmp_path / "m.spd").write_text('param mu[n] = [3, 4, 3.5, 5, 1]\nparam sector[n] from "sectors.csv"' + BODY)
+    assert spdsl.load(tmp_path / "m.spd").solve().objective == approx(6.5)
+
+
 HEAD = 'param mu[n] = [3, 4, 3.5, 5, 1]\nparam sector[n] = ["tech", "oil", "tech", "food", "oil"]'
 
 

@@ -7,19 +7,27 @@ import os
 
 import numpy as np
 import pytest
-from random_models import case
+import random_logic
+import random_models
 
 import spdsl
 from spdsl.relaxations.table import RECIPES
 from spdsl.solve import strategy
 from spdsl.solve.options import Options
 
-SEEDS = range(int(os.environ.get("SPDSL_TEST_MODELS", "66")))
+DRAWS = [
+    pytest.param(families, seed, id=f"{families.__name__}-{seed}")
+    for families, few in ((random_models, 66), (random_logic, 36))
+    for seed in range(int(os.environ.get("SPDSL_TEST_MODELS", few)))
+]
 
 
 def check(result, known):
     if known.optimum is None:
         assert result.status in ("infeasible", "unknown")
+        return
+    if known.optimum == -np.inf:
+        assert result.status in ("unbounded", "feasible", "unknown") and result.bound is None
         return
     sign = 1 if result.sense == "minimize" else -1
     slack = 2e-6 * abs(known.optimum) + 1e-8
@@ -29,33 +37,33 @@ def check(result, known):
     if result.relaxation_bound is not None:
         assert sign * (result.relaxation_bound - known.optimum) <= slack
     if result.objective is not None:
-        assert known.feasible(result.variables["x"])
+        assert known.feasible(*(result.variables[name] for name in known.names))
         assert sign * (result.objective - known.optimum) >= -slack
     if result.status == "optimal":
         assert result.objective == pytest.approx(known.optimum, rel=1.01e-4, abs=1e-7)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_every_recipe_is_valid(seed):
-    known = case(seed)
+@pytest.mark.parametrize(("families", "seed"), DRAWS)
+def test_every_recipe_is_valid(families, seed):
+    known = families.case(seed)
     model = spdsl.parse(known.text, known.data)
     rows = [row for row in model.compare(list(RECIPES)) if isinstance(row, spdsl.Result)]
     assert rows
     for row in rows:
         check(row, known)
-        assert known.optimum is None or row.objective is not None, row.relaxation
+        assert known.optimum in (None, -np.inf) or row.objective is not None, row.relaxation
         assert model.verify(row).ok, row.relaxation
 
 
 @pytest.mark.parametrize("heuristics", [True, False], ids=["heuristics", "search_alone"])
-@pytest.mark.parametrize("seed", SEEDS)
-def test_search_proves_the_optimum(seed, heuristics):
-    known = case(seed)
+@pytest.mark.parametrize(("families", "seed"), DRAWS)
+def test_search_proves_the_optimum(families, seed, heuristics):
+    known = families.case(seed)
     model = spdsl.parse(known.text, known.data)
     result = model._result(strategy.solve(model.problem, Options(heuristics=heuristics, time_limit=20)))
     check(result, known)
     if known.provable:
-        assert result.status == ("infeasible" if known.optimum is None else "optimal")
+        assert result.status == {None: "infeasible", -np.inf: "unbounded"}.get(known.optimum, "optimal")
     assert not np.isnan(result.gap or 0)
     report = model.verify(result)
     assert (report.failures, report.not_checked, report.proves) == ([], [], result.status)

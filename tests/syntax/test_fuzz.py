@@ -19,9 +19,9 @@ ROOT = Path(__file__).parents[2]
 COUNT = int(os.environ.get("SPDSL_TEST_FUZZ", "3000"))
 HEAD = (
     "param A[m, n] = [1, 2; 3, 4; 0, 0]\nparam K[n, n] partial = [1, ?; ?, 2]\nparam k = 1\nvar x[n], t\n"
-    "var X[n, n] symmetric\n"
+    "var X[n, n] symmetric\nvar q[n] integer\nvar z[n] binary\n"
 )
-NAMES = ["A", "K", "k", "m", "n", "x", "x", "t", "X", "i"]
+NAMES = ["A", "K", "k", "m", "n", "x", "x", "t", "X", "i", "q", "z"]
 NUMBERS = ["0", "1", "2", "0.5", "1e308", "1e-320", "10000000000"]
 WORDS = re.compile(r'"[^"]*"|\|\|_?\*?\w*|[0-9]+(?:\.[0-9]+)?|\w+|[<>=]=|\.[.*^]|\n|\S')
 
@@ -45,7 +45,7 @@ def compiles(text):
 
 GRAMMAR = Lark((ROOT / "grammars/spd.lark").read_text(encoding="utf-8"), parser="lalr")
 TERMINALS = {
-    "NAME": [*NAMES, "sum", "card", "abs"],
+    "NAME": [*NAMES, "sum", "card", "abs", "pos"],
     "NUMBER": NUMBERS,
     "STRING": ['"a"'],
     "NORM_CLOSE": ["||_2", "||_1", "||_0", "||_*"],
@@ -98,10 +98,18 @@ def expression(choose, depth):
         "||{}||_" + choose.choice(["0", "1", "2", "inf", "F", "*"]),
         choose.choice(["sum", "max"]) + "({} for i in 1..n)",
         "card({}, {})",
+        "card(pos({}))",
         choose.choice(["min", "huber", "sum_largest", "kron", "diff"]) + "({}, {})",
     ]
     form = choose.choice(forms + [choose.choice(list(FUNCTIONS)) + "({})"] * 8)
     return form.format(*(expression(choose, depth - 1) for _ in range(form.count("{}"))))
+
+
+def logic(choose, depth):
+    if depth == 0 or choose.random() < 0.4:
+        left, right = expression(choose, choose.randint(0, 1)), expression(choose, 0)
+        return f"{left} {choose.choice(['==', '!=', '<=', '>=', '<', '>'])} {right}"
+    return f"({logic(choose, depth - 1)} {choose.choice(['and', 'or'])} {logic(choose, depth - 1)})"
 
 
 def random_model(choose):
@@ -112,6 +120,8 @@ def random_model(choose):
             f"subject to {left} {choose.choice(['<=', '==', '>>'])} {right}",
             f"subject to {left} in {{0, {right}}}",
             f"subject to {left} <= 1 for i in 1..n",
+            f"subject to {left} in {right}..{expression(choose, 0)}",
+            f"subject to {logic(choose, 2)} {choose.choice(['=>', 'or'])} {logic(choose, 2)} for i in 1..n",
             f"param B[p, q] psd = {left}",
         ]
     )

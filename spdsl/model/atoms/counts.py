@@ -1,5 +1,7 @@
 """`card` and `rank`."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from spdsl.base.arrays import ROUNDING, Array, group_maxima
@@ -31,11 +33,14 @@ class Rank(Count, MatrixAtom):
         return np.zeros(self.count), np.full(self.count, float(min(self.shape)))
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Nonzero(Count):
     """1 for each group that holds a nonzero; `card` is their sum."""
+
+    one_sided: Array | bool = False  # the entries that count only where they are positive, as under `pos`
 
     accepts, maths = "affine", "card({})"
 
     def above(self, entries: Array, tolerances: Array) -> Array:
-        flags = np.where(np.isnan(entries), np.nan, np.abs(entries) > tolerances)
+        flags = np.where(np.isnan(entries), np.nan, np.where(self.one_sided, entries, np.abs(entries)) > tolerances)
         return group_maxima(self.groups, flags, self.count)
