@@ -27,6 +27,8 @@ CLAIMS: dict[str, Claim] = {
     "DualInfeasible": "unbounded",
     "AlmostDualInfeasible": "unbounded",
 }
+SMALL_SIDE = 30  # of a semidefinite block; decomposing it would save little, and spoil its dual
+SUPERNODAL_FROM, THREADS_FROM = 1.5e7, 3e8  # multiplications in a factorisation; below these, each only adds overhead
 MANY_CONES = 20
 SHORT_CHAIN = 6  # second-order cones for each power cone; up to here they are quicker, as well as surer
 
@@ -57,7 +59,9 @@ def _solve(program: ConeProgram, settings: Settings, short_steps: bool = False) 
     options.tol_infeas_abs = options.tol_infeas_rel = 1e-10
     options.presolve_enable = False
     # Decomposition can end at a wrong optimum, and merging its cliques ignores the time limit.
-    options.chordal_decomposition_enable = not settings.careful
+    options.chordal_decomposition_enable = bool(
+        not settings.careful and program.cones.semidefinite.max(initial=0) > SMALL_SIDE
+    )
     options.chordal_decomposition_merge_method = "none"
     cones = program.cones
     # Refinement takes a third of the time, and the answer is checked anyway. Many small cones stall without it.
@@ -66,8 +70,11 @@ def _solve(program: ConeProgram, settings: Settings, short_steps: bool = False) 
     )
     if short_steps:
         options.max_step_fraction, options.min_switch_step_length = 0.8, 0.01
-    if _is_thin(program):
+    work = factorisation_work(program) + np.sum(triangle_size(cones.semidefinite).astype(float) ** 3) / 3
+    if work < SUPERNODAL_FROM or _is_thin(program):
         options.direct_solve_method = "qdldl"
+    if work < THREADS_FROM:
+        options.max_threads = 1
     listed = [clarabel.ZeroConeT(cones.zero), clarabel.NonnegativeConeT(cones.nonneg)]
     listed += map(clarabel.SecondOrderConeT, cones.second_order.tolist())
     listed += map(clarabel.PSDTriangleConeT, cones.semidefinite.tolist())

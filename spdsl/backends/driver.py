@@ -26,6 +26,7 @@ ACCURACY = 1e-6
 OPPOSITE: dict[Claim, Claim] = {"infeasible": "unbounded", "unbounded": "infeasible"}
 COSTLY_RETRY = 10_000  # coefficients; beyond this, a second solve is not worth two more digits
 NEAR_ZERO = 1e-7  # of the objective's usual size
+REPAIRING = 4e-3  # effort, however small the program
 NEARBY = 3.0  # once scaled; a residual times a more distant end of the box costs more than its repair
 SITS_AT = 1e-5  # the distance, once scaled, within which a point is on a bound
 LARGEST_EXPONENT = 30.0  # of those that a well-scaled program has
@@ -42,6 +43,7 @@ class Solution:
     point: Array | None = None
     value: float = np.inf  # the objective at the point
     error: float = np.inf  # the point's relative violation, or its relative distance from the bound if greater
+    violation: float = np.inf  # the first of those alone
     ray: Array | None = None  # a direction in which the objective falls, should any point be feasible
     units: Array | None = None  # a typical size for each unknown
     unit: float = 1.0  # a typical size for the objective
@@ -62,7 +64,10 @@ def solve(
     persistent: bool = True,
     known_scaling: Scaling | None = None,
 ) -> Solution:
-    """Solve to a relative accuracy, or until the bound reaches `enough`. Unless `persistent`, try one backend."""
+    """Solve to a relative accuracy, or until the bound reaches `enough`. Unless `persistent`, try one backend.
+
+    If minus infinity is enough, then what is wanted is a point.
+    """
     best = Solution(effort=3e-4 + 3e-8 * program.rows.count)
     reduced = reduce(program)
     if reduced.conflict is not None or (program.box[0] > program.box[1]).any():
@@ -84,13 +89,15 @@ def solve(
             )
             raw = _call(backend, scaling.apply(small), settings, deadline, check)
             earlier, best.effort = (best.bound, best.error), best.effort + _effort(small)
-            _absorb(best, raw, program, reduced, scaling, accuracy, deadline)
+            _absorb(best, raw, program, reduced, scaling, accuracy, deadline, repairs=enough > -np.inf)
             if (best.bound, best.error) != earlier or best.ray is not None:
                 best.solver = backend.name
             if best.ray is not None and program.cost.any():  # a solver may say this of a program with no point at all
                 anywhere = solve(aimless(program), solver, deadline, accuracy, persistent=persistent)
                 best = anywhere if anywhere.bound.value == np.inf else replace(best, point=anywhere.point)
                 return replace(best, effort=2 * best.effort)
+            if enough == -np.inf and (best.violation <= accuracy or raw.claim == "infeasible"):
+                return best
             if _box_matters(best, program, accuracy):
                 boxed = replace(program, lower=program.box[0], upper=program.box[1])
                 again = solve(boxed, solver, deadline, accuracy, enough, persistent)
@@ -101,7 +108,7 @@ def solve(
                 and best.point is not None
                 and 1e3 * accuracy * abs(best.value) < best.value - best.bound.value
             )
-            if (best.settled(accuracy) and not (faint and persistent)) or best.bound.value >= enough:
+            if (best.settled(accuracy) and not (faint and persistent)) or best.bound.value >= enough > -np.inf:
                 return best
             if small.rows.count > COSTLY_RETRY and best.error < min(100 * accuracy, max(accuracy, 1e-4)):
                 return best
@@ -126,8 +133,8 @@ def _box_matters(best: Solution, program: ConeProgram, accuracy: float) -> bool:
 
 def _effort(program: ConeProgram) -> float:
     blocks = triangle_size(program.cones.semidefinite).astype(float)
-    interior = 3e-10 * float(np.sum(blocks**3)) + 3e-8 * float(np.sum(blocks**2)) + 5e-9 * factorisation_work(program)
-    return 1.2e-3 + 1e-6 * program.rows.count + 8e-6 * program.cones.rows + min(interior, 3e-4 * program.rows.count)
+    interior = 3e-10 * float(np.sum(blocks**3)) + 2e-7 * float(np.sum(blocks**2)) + 7e-9 * factorisation_work(program)
+    return 1.2e-3 + 1.5e-6 * program.rows.count + 6e-6 * program.cones.rows + min(interior, 3e-4 * program.rows.count)
 
 
 def _call(
@@ -180,6 +187,7 @@ def _absorb(
     scaling: Scaling,
     accuracy: float,
     deadline: Deadline,
+    repairs: bool = True,
 ) -> None:
     """Check a solver's answer, and keep whatever in it is better than `best`."""
     found, dual = (part if part is not None and peak(part) < 1e100 else None for part in (raw.point, raw.dual))
@@ -187,14 +195,17 @@ def _absorb(
 
     def record(multipliers: Array, ceiling: float = np.inf) -> None:
         whole = reduced.dual(scaling.dual(scaled.cones, multipliers))
-        _record(best, program, duality.DualPoint(whole, ceiling, infeasible=raw.claim == "infeasible"))
+        _record(best, program, certificate := duality.DualPoint(whole, ceiling, infeasible=raw.claim == "infeasible"))
+        if not repairs:  # it gives the slopes, whatever its bound
+            best.certificate = best.certificate or certificate
 
     def repair(
         multipliers: Array, target: ConeProgram, box: tuple[Array, Array], ceiling: float, enough: float
     ) -> None:
         sizes = scaled.cones.entry_sizes(multipliers)
         for floor in NOISE_FLOORS:
-            if best.bound.value < enough:
+            if repairs and best.bound.value < enough:
+                best.effort += REPAIRING + _effort(scaled) / 2
                 record(repaired(target, multipliers * (sizes > floor * peak(sizes)), box, deadline), ceiling)
 
     def ends_near(point: Array, distance: float, ceiling: float) -> tuple[Array, Array]:
@@ -222,7 +233,7 @@ def _absorb(
         if dual is not None:
             close, ceiling = value - accuracy * magnitude, value + 1e-3 * magnitude
             record(dual)
-            if best.bound.value < close or not best.bound.certified:
+            if repairs and (best.bound.value < close or not best.bound.certified):
                 record(dual, ceiling)
             if best.bound.value < close and violation < 100 * accuracy:
                 repair(dual, scaled, ends_near(found, NEARBY, ceiling), ceiling, value - 10 * accuracy * magnitude)
@@ -230,8 +241,8 @@ def _absorb(
                 # An optimum of zero has no relative gap to spend, so only the ends that the point sits at may count.
                 repair(dual, scaled, ends_near(found, SITS_AT, ceiling), ceiling, -EPS * best.unit)
         error = max(violation, abs(value - best.bound.value) / magnitude)
-        if best.point is None or error < best.error:
-            best.point, best.value, best.error = point, value, error
+        if best.point is None or (error, violation) < (best.error, best.violation):
+            best.point, best.value, best.error, best.violation = point, value, error, violation
 
 
 def _record(best: Solution, program: ConeProgram, certificate: duality.DualPoint) -> None:

@@ -8,9 +8,11 @@ import numpy as np
 
 from spdsl.backends import driver
 from spdsl.backends.highs_backend import Simplex
+from spdsl.base.arrays import Array, group_maxima
 from spdsl.base.clock import Deadline
-from spdsl.conic.duality import DualPoint
+from spdsl.conic.duality import DualPoint, aimless
 from spdsl.conic.program import ConeProgram
+from spdsl.conic.repair import repaired
 from spdsl.conic.scaling import Scaling, by_coefficients
 
 SIMPLEX = "highs"
@@ -27,13 +29,18 @@ class Session:
 
     @cached_property
     def scaling(self) -> Scaling:
-        return by_coefficients(self.program)
+        found = by_coefficients(self.program)
+        if not self.is_linear:
+            return found
+        rows = self.program.rows  # without their constants, so that a row and its negative stay opposite
+        peaks = group_maxima(rows.rows, np.abs(rows.vals) * found.columns[rows.cols], len(rows), 0.0)
+        return replace(found, rows=1 / np.where(peaks > 0, peaks, 1.0))
 
     @cached_property
     def _simplex(self) -> Simplex:
         return Simplex(self.scaling.apply(self.program))
 
-    def set_cost(self, cost: Any) -> None:
+    def set_cost(self, cost: Array) -> None:
         self.program = replace(self.program, cost=cost)
         self.scaling = replace(self.scaling, objective=float(np.abs(cost * self.scaling.columns).max()) or 1.0)
         if self.is_linear:
@@ -49,24 +56,42 @@ class Session:
         persistent: bool = False,
     ) -> driver.Solution:
         """`restricted` is the program within a node's bounds, and `warm` comes from an earlier solution."""
-        if self.is_linear and (found := self._by_simplex(restricted, deadline, enough, warm)):
+        found = self._by_simplex(restricted, deadline, enough, warm) if self.is_linear else None
+        if found and self._stands(found, restricted, deadline, enough):
             return found
         return driver.solve(restricted, self.solver, deadline, accuracy, enough, persistent, self.scaling)
 
+    def roughly(self, restricted: ConeProgram, deadline: Deadline, accuracy: float) -> driver.Solution:
+        """A point and a dual, whether or not they give a bound."""
+        if self.is_linear and (found := self._by_simplex(restricted, deadline, np.inf, None)):
+            return found
+        return driver.solve(restricted, self.solver, deadline, accuracy, -np.inf, False, self.scaling)
+
+    def _stands(self, found: driver.Solution, program: ConeProgram, deadline: Deadline, enough: float) -> bool:
+        """Whether the simplex method's dual gives its bound, if need be once it is repaired."""
+        assert found.certificate is not None
+        scaling, wanted = self.scaling, min(enough, found.value - AGREEMENT * max(abs(found.value), found.unit))
+        wanted = enough if np.isnan(wanted) else wanted
+        if found.bound.value < wanted and np.isinf(program.box).any():
+            scaled, unit = scaling.apply(program), scaling.rows * scaling.objective
+            target = aimless(scaled) if found.certificate.infeasible else scaled
+            dual = repaired(target, found.certificate.dual / unit, scaled.box, deadline) * unit
+            found.certificate = replace(found.certificate, dual=dual)
+            found.bound, found.effort = found.certificate.bound(program), found.effort + driver.REPAIRING
+        return found.bound.value >= wanted or deadline.passed
+
     def _by_simplex(self, program: ConeProgram, deadline: Deadline, enough: float, warm: Any) -> driver.Solution | None:
-        """None if its answer does not stand up."""
         scaling, simplex = self.scaling, self._simplex
         stop = (enough - program.offset) / scaling.objective
-        lower, upper = program.lower / scaling.columns, program.upper / scaling.columns
+        lower, upper = (end / scaling.columns for end in program.box)  # with both ends, any basis is dual feasible
         raw = simplex.solve(lower, upper, deadline.remaining, warm, stop + PAST_CUTOFF * max(1.0, abs(stop)))
         if raw.dual is None:
             return None
         certificate = DualPoint(raw.dual * scaling.rows * scaling.objective, infeasible=raw.claim == "infeasible")
         found = driver.Solution(SIMPLEX, certificate.bound(program), certificate, warm=simplex.basis)
-        found.effort = 2e-4 + 4e-9 * program.rows.count + simplex.pivots * (4e-6 + 1e-9 * program.rows.count)
+        found.effort = 4e-4 + 1e-8 * program.rows.count + simplex.pivots * (6e-6 + 1e-9 * program.rows.count)
         found.units, found.unit = scaling.columns, scaling.objective
         if raw.point is not None:
-            found.point, found.error = raw.point * scaling.columns, 0.0
+            found.point, found.error, found.violation = raw.point * scaling.columns, 0.0, 0.0
             found.value = float(program.cost @ found.point) + program.offset
-        close = found.value - found.bound.value <= AGREEMENT * max(abs(found.value), found.unit) < np.inf
-        return found if close or found.bound.value >= enough or deadline.passed else None
+        return found

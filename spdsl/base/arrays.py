@@ -12,11 +12,20 @@ Labels = tuple[str, ...] | None
 EPS = float(np.finfo(float).eps)
 TINY = float(np.finfo(float).tiny)
 ROUNDING = 64 * EPS  # of its terms' size: the most that rounding is taken to do to a sum
+FEW_COLUMNS = 0.05  # of a matrix: copying so few is quicker than reading them all
 NO_INDEX: Array = np.zeros(0, dtype=np.intp)
 
 
 def dense(matrix: Matrix) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def times(matrix: Matrix, vector: Array, absolute: bool = False) -> Array:
+    """`matrix @ vector`, reading only the columns that a sparse vector needs."""
+    used = np.flatnonzero(vector)
+    if isinstance(matrix, np.ndarray) and len(used) < FEW_COLUMNS * len(vector):
+        matrix, vector = matrix[:, used], vector[used]
+    return np.asarray((abs(matrix) if absolute else matrix) @ vector)
 
 
 def triangular_factor(matrix: Array) -> Array:

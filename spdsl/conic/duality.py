@@ -9,7 +9,7 @@ zero. One that is zero to rounding is exactly zero for coefficients that differ 
 is not certified.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -101,9 +101,9 @@ def least(program: ConeProgram, function: Lagrangian, box: tuple[Array, Array]) 
     falls = ((box[0] == -np.inf) & (residual > -doubt)) | ((box[1] == np.inf) & (residual < doubt))
     terms = np.where(function.residual_sizes == 0, 0.0, np.where(falls | np.isnan(terms), -np.inf, terms))
     constant = function.constant - MARGIN * function.constant_size
+    sure = Bound(constant + _with_traces(program, function, terms), certified=True)
     forgiven = np.where(function.cancelled, 0.0, terms)
-    sure, unsure = (constant + _with_traces(program, function, each) for each in (terms, forgiven))
-    return Bound(sure, certified=True) & Bound(unsure, certified=False)
+    return sure & Bound(constant + _with_traces(program, function, forgiven), certified=False)
 
 
 def _with_traces(program: ConeProgram, function: Lagrangian, terms: Array) -> float:
@@ -132,16 +132,23 @@ class DualPoint:
     dual: Array
     ceiling: float = np.inf  # points above this objective need no other bound, and the rest lie in a smaller box
     infeasible: bool = False  # the dual is a ray
+    _last: list[tuple[ConeProgram, Lagrangian]] = field(default_factory=list, init=False, repr=False)
+
+    def function(self, program: ConeProgram) -> Lagrangian:
+        """It is kept, since a node wants it for its bound and again for its reduced costs."""
+        if not (self._last and self._last[0][0] is program):
+            self._last[:] = [(program, lagrangian(aimless(program) if self.infeasible else program, self.dual))]
+        return self._last[0][1]
 
     def bound(self, program: ConeProgram) -> Bound:
         if self.infeasible:
             return self._infeasibility(program)
         box = implied_box(program, self.ceiling) if np.isfinite(self.ceiling) else program.box
-        found = least(program, lagrangian(program, self.dual), box)
+        found = least(program, self.function(program), box)
         return replace(found, value=min(self.ceiling, found.value))
 
     def _infeasibility(self, program: ConeProgram) -> Bound:
-        function = lagrangian(aimless(program), self.dual)
+        function = self.function(program)
         found = least(program, function, program.box)
         if not (found.value > 0 and found.certified):
             found &= least(program, function, implied_box(program))

@@ -7,7 +7,7 @@ import numpy as np
 
 from spdsl.base.arrays import Array, largest
 from spdsl.conic.duality import NO_BOUND
-from spdsl.heuristics.choices import Assignment, Choices
+from spdsl.heuristics.choices import Choices
 from spdsl.heuristics.pursuit import Pursuit
 from spdsl.heuristics.refit import Refits
 from spdsl.search.contract import Heuristic, Relaxator, Request, Step
@@ -17,9 +17,13 @@ from spdsl.search.state import State
 from spdsl.search.tree import Tree
 
 PROMISING = 0.03  # above the best value: a rounded point this good is worth a local search
+MOST_KICKED, FRESH_STARTS = 0.4, 0.15  # the share of a point that a kick moves; and of the kicks that may move it all
+MEMORY = 0.9  # of each choice's favour is kept when a new relaxed point comes
+UNFAVOURED = 0.03  # the favour of a choice that no relaxation has used
 NEIGHBOURHOOD_NODES = 150  # a neighbourhood is widened if its search ends within these, and else narrowed
 WIDER, NARROWER = 1.25, 0.8
 FIRST_WIDTH = 6  # choices that are set free beside those in use
+SETUP = 2e-8  # effort for each coefficient, before its first step
 IDLE = 1e-4  # effort, for a turn with nothing to do
 
 
@@ -29,6 +33,7 @@ class GeneralHeuristic(Heuristic):
     def __init__(self, refits: Refits, domains: Domains, leader: Callable[[], Relaxator | None]) -> None:
         """`leader` gives the relaxator that does best at nodes, once there is one."""
         self.refits, self.domains, self.form, self.leader = refits, domains, refits.form, leader
+        self.setup_effort = SETUP * refits.survey.entries
         self._favoured = np.zeros(len(self.form.choices))  # how much the relaxations have used each choice lately
 
     @cached_property
@@ -42,7 +47,7 @@ class GeneralHeuristic(Heuristic):
     def first_points(self, state: State) -> Iterator[Step]:
         for point in list(state.suggestions):
             yield from self.choices.rounded(point)
-        if state.best is None and len(self.form.links):
+        if state.best is None and len(self.form.links) and not self.refits.has_engine:
             yield from self._pursued(state, None)
         elif state.best is None and (len(self.form.choices) or not self.form.convex_apart_from_choices):
             yield from self.choices.rounded(np.zeros(self.form.size))
@@ -76,24 +81,29 @@ class GeneralHeuristic(Heuristic):
             return
         methods = [self._roundings(state), self._restarts(state)]
         if len(self.form.choices):
-            methods.append(self._neighbourhoods(state))
-        if self.form.cost[self.form.is_indicator].any() and self.form.convex_apart_from_choices:
+            methods += [self._polishing(state), self._neighbourhoods(state)]
+        if self.choices.only_counts and len(self.form.links) and self.form.convex_apart_from_choices:
             methods.append(self._pursuits(state))
         spent = np.zeros(len(methods))
         while True:
-            at, effort, cutoff = int(np.argmin(spent)), state.effort, state.cutoff
-            yield next(methods[at])
-            spent[at] = spent.min() if state.cutoff < cutoff else spent[at] + state.effort - effort + IDLE
+            at, effort = int(np.argmin(spent)), state.effort
+            step = next(methods[at])  # a neighbourhood's tree counts its effort in the state
+            spent[at] += max(step.effort + state.effort - effort, IDLE)
+            if step.found and step.found.value < state.cutoff:
+                spent[at] = spent.min()
+            yield step
 
     def _pursued(self, state: State, weights: Array | None) -> Iterator[Step]:
         for point, effort in self.pursuit.points(state.deadline, weights):
             yield Step(effort)
             if point is not None:
                 yield from self._round_and_descend(point, state, descend=weights is not None)
+            if state.best and not self.choices.only_counts:  # then reweighting barely changes the solution
+                return
 
     def _round_and_descend(self, point: Array, state: State, descend: bool = True) -> Iterator[Step]:
-        sizes = self.choices.sizes(point)
-        self._favoured = 0.9 * self._favoured + np.sqrt(sizes / (sizes.max(initial=0.0) or 1.0))
+        sizes = np.where(self.choices.switches, self.choices.sizes(point), np.abs(point[self.form.choices]))
+        self._favoured = MEMORY * self._favoured + np.sqrt(sizes / (sizes.max(initial=0.0) or 1.0))
         found = yield from self.choices.rounded(point)
         if descend and found.refit.value <= state.value + PROMISING * abs(state.value):
             yield from self.choices.descended(found)
@@ -104,15 +114,19 @@ class GeneralHeuristic(Heuristic):
             yield from self.choices.descended((yield from self.choices.grown(found)))
 
     def _roundings(self, state: State) -> Iterator[Step]:
-        yield from self.after_relaxation(state)
-        best = state.best
         while True:
             yield Step(IDLE)
-            if state.best is not best and len(self.form.choices):
-                yield from self._from_best(state)
-                best = state.best
             if state.suggestions:
                 yield from self._round_and_descend(state.suggestions.pop(), state)
+
+    def _polishing(self, state: State) -> Iterator[Step]:
+        """Each new best point, whoever found it."""
+        best = None
+        while True:
+            yield Step(IDLE)
+            if state.best is not best:
+                best = state.best
+                yield from self._from_best(state)
 
     def _pursuits(self, state: State) -> Iterator[Step]:
         """From random weights, which favour the best point's entries half the time."""
@@ -131,21 +145,24 @@ class GeneralHeuristic(Heuristic):
             if not len(self.form.choices):
                 yield from choices.tried(choices.lower, self.refits.units * random.standard_normal(self.form.size))
             elif state.best:
-                values = (current.values if current else choices.values_at(state.best.point)).copy()
-                used = np.flatnonzero(values != np.where(choices.switches, 0.0, np.nan))
-                kicked = random.permutation(used)[: random.integers(1, 2 + len(used) // 3)]
-                values[kicked] = np.where(
-                    values[kicked] > choices.lower[kicked],
-                    np.maximum(values - self.form.steps, choices.lower)[kicked],
-                    np.minimum(values + self.form.steps, choices.upper)[kicked],
-                )
-                if len(off := np.flatnonzero(choices.switches & (values == 0))):
-                    values[random.choice(off, p=(weights := self._favoured[off] + 0.05) / weights.sum())] = 1.0
-                found: Assignment = yield from choices.tried(
+                values = self._kicked(current.values if current else choices.values_at(state.best.point))
+                found = yield from choices.tried(
                     choices.filled(values, random.permutation(len(values))), state.best.point
                 )
-                found = yield from choices.descended((yield from choices.grown(found, random)))
-                current = found if found.refit.value <= state.value + PROMISING / 3 * abs(state.value) else None
+                found = yield from choices.grown(found, random)
+                found = yield from choices.descended(found)
+                current = found if found.refit.value <= state.value + PROMISING * abs(state.value) else None
+
+    def _kicked(self, values: Array) -> Array:
+        """Some of the choices in use step down, and a favoured one comes in."""
+        choices, random = self.choices, self.refits.random
+        used = np.flatnonzero((values > choices.lower) & (choices.switches | ~choices.switches.any()))
+        share = 1.0 if random.random() < FRESH_STARTS else MOST_KICKED
+        leaving = random.permutation(used)[: random.integers(1, 2 + int(share * len(used)))]
+        unused = np.flatnonzero((values < choices.upper) & (choices.switches | ~choices.switches.any()))
+        weights, count = self._favoured[unused] + UNFAVOURED, 1 if choices.switches.any() else len(leaving)
+        joining = random.choice(unused, count, p=weights / weights.sum()) if len(unused) else unused
+        return choices.moved(values, list(joining), list(leaving))
 
     def _neighbourhoods(self, state: State) -> Iterator[Step]:
         """Search exactly among the choices in use and a few that the relaxations favour; the rest stay as they are."""
@@ -155,7 +172,11 @@ class GeneralHeuristic(Heuristic):
             if (relaxator := self.leader()) is None or not (state.best or self._favoured.any()):
                 continue
             values = choices.values_at(state.best.point) if state.best else choices.lower
-            scores = (self._favoured + 0.02) * random.random(len(values))
+            scores = (self._favoured + UNFAVOURED) * random.random(len(values))
+            if state.best and random.random() < 0.5:
+                found = yield from choices.tried(values, state.best.point)
+                attractive = (yield from choices.ranked(found))[1][: 2 * int(width)]
+                scores[attractive] += scores.max() * random.random(len(attractive))
             is_used = choices.switches & (values > 0)
             free = largest(np.where(is_used | (~choices.switches & choices.switches.any()), -1.0, scores), int(width))
             released = random.permutation(np.flatnonzero(is_used))[: max(2, int(1.5 * width))]

@@ -50,7 +50,7 @@ class Pursuit:
             cost = plain.copy()
             cost[sizes] = charges * weights / usual
             session.set_cost(cost)
-            found = session.solve(session.program, deadline, ACCURACY)
+            found = session.roughly(session.program, deadline, ACCURACY)
             usable = found.point is not None and found.ray is None
             yield found.point[: self.form.size] if found.point is not None and usable else None, found.effort
             if found.point is None or not usable:

@@ -18,6 +18,7 @@ from spdsl.heuristics.polish import project, settle
 from spdsl.passes import convex
 from spdsl.passes.form import Box
 from spdsl.passes.quadratic import Quadratic
+from spdsl.passes.units import typical_sizes
 from spdsl.relaxations import table
 from spdsl.relaxations.context import Context, Survey
 from spdsl.relaxations.contract import Relaxation
@@ -41,6 +42,8 @@ class Refits:
     def __init__(self, state: State, survey: Survey, relaxators: Sequence[Relaxator], seed: int) -> None:
         self.state, self.survey, self.form, self.seed = state, survey, survey.form, seed
         self._strikes = {each: 0 for each in sorted(relaxators, key=lambda each: not each.exact) if each.refits}
+        self.has_engine = any(each.exact for each in self._strikes)
+        self._conics: dict[bool, Relaxator | None] = {}
         self._done: dict[bytes, Refit] = {}
 
     @cached_property
@@ -50,13 +53,18 @@ class Refits:
     @cached_property
     def units(self) -> Array:
         """A typical size for each of the form's unknowns."""
+        if len(self.form.choices) and self.form.convex_apart_from_choices and not self.form.semidefinite:
+            return typical_sizes(self.form)
         objective = self.form.convex_apart_from_choices or self.form.objective.is_linear
         return by_coefficients(convex.convex_part(self.form, objective=objective)).columns[: self.form.size]
 
-    @cached_property
+    @property
     def _conic(self) -> Relaxator | None:
-        found = table.relax(table.SUPPORT, Context(self.survey))
-        return ConicRelaxator(found, self.survey) if isinstance(found, Relaxation) else None
+        """It is made again once a box is proven, since the simplex method is far quicker within one."""
+        if (boxed := self.survey.box_proof is not None) not in self._conics:
+            found = table.relax(table.SUPPORT, Context(self.survey))
+            self._conics[boxed] = ConicRelaxator(found, self.survey) if isinstance(found, Relaxation) else None
+        return self._conics[boxed]
 
     def relaxator_for_nodes(self) -> Relaxator | None:
         """The convex constraints, with the objective if that is convex too."""
@@ -78,9 +86,9 @@ class Refits:
             repeats = self.form.convex_apart_from_choices or start is None or (known.point is not None and key)
             if repeats and (known.point is not None or known.value >= limit):
                 return replace(known, effort=2e-5)
-        found = self._solve(
-            box, start, Request(deadline=self.state.deadline, cutoff=limit, target=limit, best=self.state.best)
-        )
+        state = self.state
+        request = Request(deadline=state.deadline, cutoff=limit, target=limit, best=state.best, point_only=not prove)
+        found = self._solve(box, start, request)
         if len(self._done) * self.form.size > MOST_REMEMBERED:
             self._done.clear()
         self._done[key] = replace(found, found=None, proof=None)

@@ -16,24 +16,24 @@ def link_binaries(form: NormalForm) -> NormalForm:
     binary = form.two_valued & (form.lower == 0) & (form.upper == 1) & ~form.is_count
     if not binary.any():
         return form
-    row, entry, switch, limit = _switched_rows(rows, binary)
+    row, entry, switch, limit, is_upper = _switched_rows(rows, binary)
     # A count that stands nowhere else is replaced by the binary above it.
     alone = (appearances(form) + np.bincount(rows.cols, minlength=form.size))[entry] == 1
-    merged = form.is_count[entry] & alone & (limit == 1) & (form.lower[entry] == 0)
+    merged = form.is_count[entry] & alone & is_upper & (limit == 1) & (form.lower[entry] == 0)
     renamed = np.arange(form.size)
     renamed[entry[merged]] = switch[merged]
     # Any other unknown needs both of its sides closed: by such a row, or by its sign.
     pair = entry * form.size + switch
-    from_above = np.isin(pair, pair[limit > 0]) | (form.upper[entry] <= 0)
-    from_below = np.isin(pair, pair[limit < 0]) | (form.lower[entry] >= 0)
+    from_above = np.isin(pair, pair[is_upper]) | (form.upper[entry] <= 0)
+    from_below = np.isin(pair, pair[~is_upper]) | (form.lower[entry] >= 0)
     atoms = form.mask(np.concatenate([entry[:0], *(each.output for each in (*form.epigraphs, *form.ranks))]))
     linked = from_above & from_below & ~(form.two_valued | atoms)[entry] & (entry < form.own)
     if not (merged | linked).any():
         return form
     lower, upper = form.lower.copy(), form.upper.copy()
     upper[entry[merged]] = 0.0
-    np.minimum.at(upper, entry[linked & (limit > 0)], limit[linked & (limit > 0)])
-    np.maximum.at(lower, entry[linked & (limit < 0)], limit[linked & (limit < 0)])
+    np.minimum.at(upper, entry[linked & is_upper], np.maximum(limit, 0.0)[linked & is_upper])
+    np.maximum.at(lower, entry[linked & ~is_upper], np.minimum(limit, 0.0)[linked & ~is_upper])
     lower, upper = within(form, lower, upper)
     variables, switches = np.divmod(np.unique(pair[linked]), form.size)
     links = Links(
@@ -41,22 +41,23 @@ def link_binaries(form: NormalForm) -> NormalForm:
         np.append(renamed[form.links.indicator], switches),
         Affine.stack([form.links.entries, Affine.of(variables)]),
     )
-    kept = rows[np.setdiff1d(np.arange(len(rows)), row[merged | linked])]
+    is_threshold = is_upper == (limit < 0)  # such a row says more than the link and the bounds
+    kept = rows[np.setdiff1d(np.arange(len(rows)), row[merged | (linked & ~is_threshold)])]
     form = replace(form, lower=lower, upper=upper, links=links, inequalities=kept)
     return noted(form, int(merged.sum()) + len(variables), "binaries that switch an unknown off became its indicator")
 
 
-def _switched_rows(rows: Affine, binary: Array) -> tuple[Array, Array, Array, Array]:
-    """The rows `w <= M z` and `w >= -M z`, for M > 0: each one's number, its w, its z, and M or -M."""
+def _switched_rows(rows: Affine, binary: Array) -> tuple[Array, Array, Array, Array, Array]:
+    """The rows `w <= M z` and `w >= M z`: each one's number, w, z and M, and whether it is of the first kind."""
     rows = rows.merged()
     pairs = np.flatnonzero((rows.row_counts() == 2) & (rows.const == 0))
     both = rows[pairs]
     cols, vals = both.cols.reshape(-1, 2), both.vals.reshape(-1, 2)
-    side = (binary[cols] & (vals < 0)).argmax(axis=1)
+    side = (binary[cols] * (1 + (vals < 0))).argmax(axis=1)
     each = np.arange(len(pairs))
     entry, switch = cols[each, 1 - side], cols[each, side]
-    found = binary[switch] & (vals[each, side] < 0)
-    return pairs[found], entry[found], switch[found], (-vals[each, side] / vals[each, 1 - side])[found]
+    found, own = binary[switch], vals[each, 1 - side]
+    return pairs[found], entry[found], switch[found], (-vals[each, side] / own)[found], own[found] > 0
 
 
 def settle(form: NormalForm) -> NormalForm:

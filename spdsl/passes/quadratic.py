@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from spdsl.base.arrays import EPS, NO_INDEX, ROUNDING, Array, Matrix, dense, group_sums, peak, triangular_factor
+from spdsl.base.arrays import EPS, NO_INDEX, ROUNDING, Array, Matrix, dense, group_sums, peak, times, triangular_factor
 from spdsl.base.clock import check_time
 from spdsl.base.limits import require_memory
 from spdsl.conic.affine import Affine
@@ -119,24 +119,24 @@ class Quadratic:
         own = point[self.index]
         value = self.linear.at(point)[0] + self.diagonal @ own**2
         if self.factor is not None:
-            value += self.weights @ (self.factor @ own + self.offset) ** 2
-        return float(value if self.matrix is None else value + own @ (self.matrix @ own))
+            value += self.weights @ (times(self.factor, own) + self.offset) ** 2
+        return float(value if self.matrix is None else value + own @ times(self.matrix, own))
 
     def term_size(self, point: Array) -> float:
         """The size of the terms that `at` adds up."""
         own = np.abs(point[self.index])
         size = self.linear.term_sizes(point)[0] + np.abs(self.diagonal) @ own**2
         if self.factor is not None:
-            terms = abs(self.factor) @ own + np.abs(self.offset)
-            residuals = np.abs(self.factor @ point[self.index] + self.offset)
+            terms = times(self.factor, own, absolute=True) + np.abs(self.offset)
+            residuals = np.abs(times(self.factor, point[self.index]) + self.offset)
             size += np.abs(self.weights) @ (terms * (residuals + ROUNDING * terms))
-        return float(size if self.matrix is None else size + own @ (abs(self.matrix) @ own))
+        return float(size if self.matrix is None else size + own @ times(self.matrix, own, absolute=True))
 
     def gradient(self, point: Array) -> Array:
         own = point[self.index]
         half = self.diagonal * own + (0 if self.matrix is None else self.matrix @ own)
         if self.factor is not None:
-            half = half + (self.weights * (self.factor @ own + self.offset)) @ self.factor
+            half = half + (self.weights * (times(self.factor, own) + self.offset)) @ self.factor
         gradient = group_sums(self.linear.cols, self.linear.vals, len(point))
         gradient[self.index] += 2 * half
         return gradient
@@ -159,8 +159,13 @@ class Quadratic:
         if self.matrix is not None:
             block += dense(self.matrix[own][:, own])
         if self.factor is not None:
-            columns = self.factor[:, own]
-            block += dense(columns.T @ (columns * self.weights[:, None]))
+            columns = self.factor if len(own) == len(self.index) else self.factor[:, own]
+            if len(self.weights) and np.ptp(self.weights) == 0:  # then BLAS works out only one triangle
+                block += dense(columns.T @ columns) * self.weights[0]
+            else:
+                block += dense(columns.T @ (columns * self.weights[:, None]))
+        if inside.all():
+            return block
         whole = np.zeros((len(variables), len(variables)))
         whole[np.ix_(inside, inside)] = block
         return whole

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import chain
+from operator import or_
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from spdsl.passes import slack
 from spdsl.passes.form import Box, NormalForm
 from spdsl.passes.tidy import within
 from spdsl.relaxations.context import Survey
+from spdsl.relaxations.covering import CoveringChecker, CoveringRelaxator
 from spdsl.relaxations.intervals import IntervalRelaxator, interval_bound
 from spdsl.relaxations.relaxator import SOURCE, ConicChecker
 from spdsl.search.contract import Checked, Checker
@@ -35,12 +38,15 @@ class TreeChecker:
         self._checkers: dict[str, Checker] = {}
 
     def bound(self) -> Bound:
-        total = INFEASIBLE
-        for _, _, bound in self.walk():
-            total |= bound
-        return total
+        found = reduce(or_, (rest for _, _, rest in self.walk()), INFEASIBLE)
+        if found.certified:
+            return found
+        root_bound, solved_again = self.root_bound, self.solved_again
+        sure = reduce(or_, (rest for _, _, rest in self.walk(certified_only=True)), INFEASIBLE)
+        self.root_bound, self.solved_again = root_bound, solved_again
+        return sure & found
 
-    def walk(self) -> Iterator[tuple[int, Bound, Bound]]:
+    def walk(self, certified_only: bool = False) -> Iterator[tuple[int, Bound, Bound]]:
         """For each record: its place, the bound on its node, and that on whatever of it no child covers."""
         waiting: list[tuple[Box | None, Bound]] = [((self.form.lower, self.form.upper), NO_BOUND)]
         for place, record in enumerate(self.proof["nodes"]):
@@ -53,6 +59,8 @@ class TreeChecker:
                 yield place, INFEASIBLE, INFEASIBLE
                 continue
             checked = self._checked(box, record)
+            if certified_only and not (checked.bound.certified and checked.rest.certified):
+                checked = Checked(NO_BOUND, parts=checked.parts)
             bound, self.root_bound = bound & checked.bound, self.root_bound if place else checked.bound
             if "parts" in record:
                 _require_covered(box, checked.parts, changes)
@@ -111,6 +119,8 @@ class TreeChecker:
             (source, method), header = name.split("/"), self.proof["headers"][name]
             if name == IntervalRelaxator.name:
                 self._checkers[name] = lambda box, _: Checked(interval_bound(self.form, box))
+            elif name == CoveringRelaxator.name:
+                self._checkers[name] = CoveringChecker(self.form, header)
             elif source == SOURCE:
                 self._checkers[name] = ConicChecker(method, self.survey, header)
             elif isinstance(structure := self.survey.matches.named(source), Decline):

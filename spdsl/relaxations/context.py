@@ -10,6 +10,7 @@ from spdsl.conic.program import Builder
 from spdsl.passes import box, convex
 from spdsl.passes.form import Box, NormalForm
 from spdsl.passes.sparsity import Ball, balls
+from spdsl.search.node import Certificate
 from spdsl.structures.table import Matches
 
 
@@ -18,6 +19,7 @@ class Survey:
 
     def __init__(self, matches: Matches) -> None:
         self.matches, self.form = matches, matches.form
+        self.box_proof: Certificate | None = None  # once a relaxation has needed it
 
     @cached_property
     def balls(self) -> list[Ball]:
@@ -84,6 +86,7 @@ class Context:
         out = convex.start(self.form, self.box)
         convex.add_constraints(out, self.form)
         link_by_bounds(out, self.form, self.box)
+        link_by_balls(out, self.form, self.survey.balls)
         return out
 
 
@@ -94,3 +97,13 @@ def link_by_bounds(out: Builder, form: NormalForm, bounds: Box) -> None:
         usable = np.flatnonzero(np.isfinite(end[variables]) & (end[variables] != 0))
         rows = Affine.of(variables[usable]) - Affine.of(indicators[usable]) * end[variables[usable]]
         out.nonneg(rows * sign, maths)
+
+
+def link_by_balls(out: Builder, form: NormalForm, found: list[Ball]) -> None:
+    """`||w|| <= r u`, for each ball around entries that share one indicator."""
+    covers = [(ball, form.cover(ball.index)) for ball in found if len(ball.index) > 1]
+    own = [(ball, cover[[0]]) for ball, cover in covers if not cover.const.any() and len(cover.variables) == 1]
+    if own:
+        entries = Affine.stack([Affine.of(ball.index) * ball.scale for ball, _ in own])
+        groups = np.repeat(np.arange(len(own)), [len(ball.index) for ball, _ in own])
+        out.norms(Affine.stack([indicator for _, indicator in own]), entries, groups, "||w|| <= r u, for a group")

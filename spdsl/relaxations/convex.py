@@ -20,4 +20,6 @@ def support(context: Context) -> Relaxation | Decline:
     form, found = context.form, context.survey
     if not form.objective.convex:
         return Decline("the objective is not convex")
-    return Relaxation(["the model's convex part"], lambda: convex_part(form), found.entries, found.sides)
+    return Relaxation(
+        ["the model's convex part"], lambda: convex_part(form, context.proven), found.entries, found.sides
+    )

@@ -10,7 +10,7 @@ from spdsl.backends import driver, working_set
 from spdsl.backends.session import Session
 from spdsl.base.arrays import Array
 from spdsl.base.clock import NEVER, Deadline, check_time
-from spdsl.conic.duality import NO_BOUND, Bound, DualPoint, aimless, lagrangian
+from spdsl.conic.duality import NO_BOUND, Bound, DualPoint
 from spdsl.conic.intervals import implied_box
 from spdsl.conic.program import ConeProgram
 from spdsl.passes.form import Box, NormalForm
@@ -22,7 +22,8 @@ from spdsl.search.node import Certificate
 from spdsl.structures.contract import Decline
 
 SOURCE = "recipe"
-NODE_ACCURACY = 1e-5
+NODE_ACCURACIES = 1e-5, 1e-3  # near the cutoff, and far below it
+ROUGH = 0.03  # of its distance below the cutoff: a bound this accurate does for branching
 BUILDING = 3e-7  # seconds for each coefficient, during which nothing looks at the clock
 
 
@@ -35,18 +36,21 @@ class ConicRelaxator(Relaxator):
         self.solver, self.setup_effort = "", draft.conic_seconds
         self.branches = draft.has_form and len(survey.form.choices) > 0
         self.context = Context(survey)
+        self._preparing = 0.0  # effort
         self._box_proof: Certificate | None = None
         self._prepared: Relaxation | Decline | None = None
 
     def prepare(self, request: Request) -> Relaxation | Decline:
         if self._prepared is None:
-            form, best = self.survey.form, request.best
-            if best and (len(form.links) or form.ranks) and self.recipe != table.SUPPORT:
+            survey, form = self.survey, self.survey.form
+            ceiling, self._box_proof = np.inf, survey.box_proof if self.recipe == table.SUPPORT else None
+            if (len(form.links) or form.ranks) and self.recipe != table.SUPPORT:
                 counts_alone = form.objective.is_linear and form.discrete[form.objective.linear.cols].all()
-                self.context = Context(self.survey, np.inf if counts_alone else request.ceiling)
+                ceiling = np.inf if counts_alone else request.ceiling
                 if self.draft.needs_bounds:
-                    self._box_proof = tightening.find_proof(self.context, request.deadline)
-                    self.context = replace(self.context, proven=tightening.proven_box(form, self._box_proof))
+                    self._box_proof, self._preparing = tightening.find_proof(Context(survey, ceiling), request.deadline)
+                    survey.box_proof = self._box_proof
+            self.context = Context(survey, ceiling, tightening.proven_box(form, self._box_proof))
             self._prepared = table.relax(self.draft.name, self.context, self.within)
         return self._prepared
 
@@ -79,8 +83,11 @@ class ConicRelaxator(Relaxator):
             self.branches = False
             return NodeBound(effort=self.setup_effort / 10)
         made = not (box[0][form.choices] < box[1][form.choices]).any()
-        accuracy = request.accuracy or (driver.ACCURACY if made or not self.branches else NODE_ACCURACY)
-        if self.branches:
+        accuracy = request.accuracy or (driver.ACCURACY if made or not self.branches else _node_accuracy(request))
+        if self.branches and request.point_only:
+            program = self._session.program.restricted(*box)
+            found = self._session.roughly(program, request.deadline, accuracy)
+        elif self.branches:
             program, enough = self._session.program.restricted(*box), np.inf if request.final else request.cutoff
             found = self._session.solve(program, request.deadline, accuracy, enough, warm, persistent=made or first)
         else:
@@ -90,19 +97,24 @@ class ConicRelaxator(Relaxator):
         if found.point is not None and found.bound.value < (np.inf if request.final else request.cutoff):
             solved = relaxation.read(found.point, request) if relaxation.read and found.ray is None else solved
             solved.point = found.point[: form.size] if relaxation.has_form else None
-        solved.effort, solved.warm = found.effort + 2e-3 * first, found.warm
+        solved.effort, solved.warm = found.effort + (2e-3 + self._preparing) * first, found.warm
         solved.bound = replace(found.bound, value=min(found.bound.value, self.context.ceiling))
         solved.ray = found.ray[: form.size] if found.ray is not None and relaxation.has_form else None
-        solved.converged, solved.failures = found.settled(100 * accuracy), found.failures
+        solved.converged = found.settled(100 * accuracy) or (request.point_only and found.violation <= accuracy)
+        solved.failures = found.failures
         if found.certificate:
             self.solver, solved.certificate = found.solver, _saved(found.certificate)
             if self.branches and (made or solved.bound.value < request.cutoff):
-                priced = aimless(program) if found.certificate.infeasible else program
-                solved.slopes = lagrangian(priced, found.certificate.dual).residual[: form.size]
+                solved.slopes = found.certificate.function(program).residual[: form.size]
                 solved.if_raised, solved.if_lowered = _by_reduced_costs(
                     form, program, box, found.certificate, solved.bound, solved.slopes, self.context.ceiling
                 )
         return solved
+
+
+def _node_accuracy(request: Request) -> float:
+    distance = (request.cutoff - request.floor) / abs(request.cutoff) if request.cutoff else 0.0
+    return float(np.clip(ROUGH * distance, *NODE_ACCURACIES)) if np.isfinite(distance) else NODE_ACCURACIES[0]
 
 
 def _boxed(program: ConeProgram, ceiling: float) -> ConeProgram:
@@ -125,9 +137,7 @@ def _by_reduced_costs(
         return None, None
     at, slopes = form.choices, residual[form.choices] * (1 - 1e-9)
     up, down = box[0][at] + form.steps - program.box[0][at], program.box[1][at] - box[1][at] + form.steps
-    raised, lowered = (
-        np.nan_to_num(np.maximum(rate, 0.0) * np.maximum(way, 0.0)) for rate, way in ((slopes, up), (-slopes, down))
-    )
+    raised, lowered = np.fmax(np.maximum(slopes, 0.0) * up, 0.0), np.fmax(np.maximum(-slopes, 0.0) * down, 0.0)
     return np.minimum(bound.value + raised, ceiling), np.minimum(bound.value + lowered, ceiling)
 
 
@@ -173,5 +183,5 @@ class ConicChecker:
         bound = replace(bound, value=min(bound.value, self.ceiling))
         if not self.branches:
             return Checked(bound)
-        residual = lagrangian(program, point.dual).residual
+        residual = point.function(program).residual
         return Checked(bound, *_by_reduced_costs(self.form, program, box, point, bound, residual, self.ceiling))

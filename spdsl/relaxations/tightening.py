@@ -32,25 +32,26 @@ def _open_ends(form: NormalForm, box: Box) -> list[tuple[int, float]]:
     ]
 
 
-def find_proof(context: Context, deadline: Deadline) -> dict[str, Any] | None:
-    """Dual points that bound every unknown, if the convex constraints do and there are few enough."""
+def find_proof(context: Context, deadline: Deadline) -> tuple[dict[str, Any] | None, float]:
+    """Dual points that bound every unknown, if the convex constraints do and there are few enough; and the effort."""
     form = context.form
     if not form.convex_apart_from_choices or np.isfinite(np.array(context.box)[:, form.links.variable]).all():
-        return None
+        return None, 0.0
     box = derived_box(form)
     session = Session(convex_part(form, box, objective=False))
     ends, size = _open_ends(form, box), session.program.rows.count
     if not 0 < len(ends) <= (MOST_SIMPLEX_SOLVES if session.is_linear else MOST_SOLVES) or len(ends) * size > MOST_WORK:
-        return None
-    duals, reach = [], np.zeros(form.size)
+        return None, 0.0
+    duals, reach, effort = [], np.zeros(form.size), 0.0
     for variable, sign in ends:
         session.set_cost(sign * np.eye(1, session.program.size, variable)[0])
-        found = session.solve(session.program, deadline, ACCURACY)
+        found = session.roughly(session.program, deadline, ACCURACY)
+        effort += found.effort
         if found.certificate is None or found.point is None or found.units is None or found.ray is not None:
-            return None
+            return None, effort
         duals.append(found.certificate.dual)
         reach = np.maximum(reach, np.maximum(np.abs(found.point), found.units)[: form.size])
-    return {"reach": reach[: form.own], "duals": np.array(duals)}
+    return {"reach": reach[: form.own], "duals": np.array(duals)}, effort
 
 
 def proven_box(form: NormalForm, proof: dict[str, Any] | None) -> Box | None:

@@ -22,6 +22,8 @@ class Candidates:
     distances: Array  # how far the point is from the lower child, and in a second row from the upper one
     undecided: Array  # those that the point has not made
     nearest: Array  # the values that it rounds to
+    switches: Array  # for these only the lower child tells: the upper one gains by using up the budget
+    estimated: Array  # for these the relaxator has said what the lower child gains, which is better than history
 
 
 def candidates(form: NormalForm, box: Box, solved: NodeBound) -> Candidates:
@@ -38,10 +40,13 @@ def candidates(form: NormalForm, box: Box, solved: NodeBound) -> Candidates:
     down, up = np.where(used > settings.WHOLE, np.maximum(share, used), share), 1 - share
     undecided = np.minimum(np.where(form.is_count[unknowns], used, down), up) > settings.WHOLE
     raised = np.where(form.is_count[unknowns], used > settings.WHOLE, (share > 0.5) | (used > settings.WHOLE))
+    estimated = np.zeros(len(places), dtype=bool)
     if solved.priorities is not None:
-        down = np.where(np.isnan(solved.priorities[places]), down, solved.priorities[places])
+        estimated = ~np.isnan(solved.priorities[places])
+        down = np.where(estimated, solved.priorities[places], down)
     nearest = np.where(form.two_valued[unknowns], np.where(raised, upper, lower), floors + raised)
-    return Candidates(places, floors, np.array([down, up]), undecided | (solved.point is None), nearest)
+    undecided |= solved.point is None
+    return Candidates(places, floors, np.array([down, up]), undecided, nearest, form.is_indicator[unknowns], estimated)
 
 
 def sides(form: NormalForm, unknown: int, floor: float) -> tuple[Change, Change]:
@@ -67,10 +72,12 @@ class PseudoCosts:
         """The expected rise on each side. A choice with no history is taken to be like the rest."""
         usual = self._totals[:, :1] / np.maximum(self._totals[:, 1:], 1e-300)
         rises, distances = self._rises[:, open_choices.places], self._distances[:, open_choices.places]
-        rates = np.where(distances > 0, rises / np.maximum(distances, 1e-300), usual)
-        return open_choices.distances * (rates + 1e-6 * (usual.max() or 1.0))
+        usual += 1e-6 * (usual.max() or 1.0)
+        rates = np.where((distances > 0) & ~open_choices.estimated, rises / np.maximum(distances, 1e-300), usual)
+        # An entry's size says as much as its history, which was made beside other entries.
+        return open_choices.distances * np.where(open_choices.switches, np.sqrt(rates * usual), rates)
 
 
-def scores(gains: Array) -> Array:
+def scores(gains: Array, open_choices: Candidates) -> Array:
     floor = settings.GAIN_FLOOR * peak(gains)
-    return (gains[DOWN] + floor) * (gains[UP] + floor)
+    return (gains[DOWN] + floor) * (np.where(open_choices.switches, gains[DOWN], gains[UP]) + floor)

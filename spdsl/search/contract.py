@@ -21,6 +21,8 @@ class Request:
     cutoff: float = np.inf  # a bound that reaches this closes the node
     target: float = np.inf  # at or above the cutoff: what a subtree solver should try to prove
     best: Incumbent | None = None
+    floor: float = -np.inf  # the bound that the node has already
+    point_only: bool = False  # no bound is needed, so none need be repaired or sharpened
     accuracy: float | None = None  # of the bound, relatively; None leaves it to the relaxator
     final: bool = False  # the relaxation's own value and point are wanted, so it must not stop at the cutoff
     seed: int = 0
@@ -122,6 +124,7 @@ class Heuristic:
     """A source of points. It reads the state, and only the search writes it."""
 
     share = 0.1
+    setup_effort = 0.0  # as for a relaxator
     general = False  # it suits any model, and so comes after those that know this one's structure
 
     def first_points(self, state: State) -> Iterator[Step]:

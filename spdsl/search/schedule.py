@@ -33,6 +33,8 @@ class Schedule:
         self.prover: Tree | None = None  # the tree that holds the state's bound
         self.trees: list[Tree] = []  # all that have had a turn
         self._running: list[Tree] = []
+        self._milestone: tuple[float, dict[Tree, float]] = 0.0, {}
+        self._hopeless = False
         self._opened: list[tuple[Heuristic, Iterator[Step]]] = []
 
     def _must_stop(self) -> bool:
@@ -60,7 +62,7 @@ class Schedule:
         try:
             tree.step()
             while not tree.finished and tree.effort < limit and not self.state.deadline.passed and not self.state.ray:
-                if tree.bound.value >= self.state.cutoff:
+                if tree.bound.value >= self.state.cutoff or (tree.nodes == 1 and effort < np.inf):
                     break
                 tree.step()
         finally:
@@ -69,7 +71,9 @@ class Schedule:
         if self.state.deadline.interrupted:
             raise KeyboardInterrupt
 
-    def open(self, heuristics: Sequence[Heuristic], until: Callable[[], bool] = lambda: False) -> None:
+    def open(
+        self, heuristics: Sequence[Heuristic], until: Callable[[], bool] = lambda: False, general: bool = True
+    ) -> None:
         """First points. A general heuristic is spared when one that knows the structure has found a point."""
         started = dict(self._opened)
         self._opened = [(each, started.get(each) or each.first_points(self.state)) for each in heuristics]
@@ -78,7 +82,7 @@ class Schedule:
                 if self.state.best is None and (step := next(steps, None)):  # even with no time, this one is quick
                     self.absorb(step)
                 self.follow(steps, until=until)
-            elif self.state.best is None:
+            elif general and self.state.best is None:
                 self.follow(steps, settings.OPENING_EFFORT, until)
 
     def leader(self) -> Relaxator | None:
@@ -93,14 +97,14 @@ class Schedule:
     ) -> None:
         """`general` makes the trees that suit any model. Most small solves end before they are needed."""
         self._running = []
-        self.open(heuristics)
         beside_exact = any(tree.relaxator.exact for tree in trees)
+        self.open(heuristics, general=not beside_exact)
         discount, delay = (settings.BESIDE_EXACT, settings.HEAD_START) if beside_exact else (1.0, 0.0)
         turns = [*self._turns(trees, 1.0, 0.0), pending := _Turn(clock=delay)]
         for heuristic, opening in self._opened:
             steps = chain(opening, heuristic.improve(self.state))
-            share = heuristic.share * (max(discount, settings.LEAST_STANDING) if heuristic.general else 1.0)
-            turns.append(_Turn(steps=steps, share=share, clock=delay + settings.SLICE))
+            start = delay + settings.SLICE + heuristic.setup_effort / heuristic.share
+            turns.append(_Turn(steps=steps, share=heuristic.share, clock=start))
         if trees and self.state.bound.value == -np.inf and self.state.deadline.passed:
             self._take(turns[0])  # a first bound is worth the grace
         last_try = np.inf
@@ -114,13 +118,27 @@ class Schedule:
             if not self._take(turn):
                 turns.remove(turn)
             spent = self.state.effort - before
+            self._look_ahead()
             leads = turn.tree is self.prover if turn.tree else self.state.cutoff < cutoff
             turn.fruitless = 0.0 if leads else turn.fruitless + spent
-            turn.clock += max(spent, settings.NODE_EFFORT) / self._standing(turn, turns)
+            charged = min(spent, settings.MOST_CHARGED) if turn.tree and leads and turn.tree.nodes <= 1 else spent
+            turn.clock += max(charged, settings.NODE_EFFORT) / self._standing(turn, turns)
             if not any(each.tree or each is pending for each in turns) and (
                 last_try == np.inf or self.state.cutoff < cutoff
             ):
                 last_try = self.state.effort + settings.LAST_TRIES
+
+    def _look_ahead(self) -> None:
+        """Each time the effort has doubled: would any tree, at its present rate, close the gap before long?"""
+        state, (effort, earlier) = self.state, self._milestone
+        if state.effort > max(2 * effort, settings.PATIENCE):
+            bounds = {tree: tree.bound.value for tree in self._running}
+            self._hopeless = effort > 0 and not any(
+                state.cutoff - bound < settings.DOUBLINGS * (bound - earlier.get(tree, bound))
+                for tree, bound in bounds.items()
+                if earlier.get(tree) != -np.inf
+            )
+            self._milestone = state.effort, bounds
 
     def _turns(self, trees: Sequence[Tree], discount: float, delay: float) -> list[_Turn]:
         self._running += trees
@@ -134,6 +152,7 @@ class Schedule:
         """Returns whether it has more to do."""
         try:
             if turn.tree:
+                turn.tree.leading = turn.tree is self.prover or turn.tree.relaxator.exact
                 self.advance(turn.tree, settings.SLICE)
                 return not turn.tree.finished
             assert turn.steps is not None
@@ -150,8 +169,12 @@ class Schedule:
         """Its share, cut down while it delivers nothing."""
         fading = 1 / np.sqrt(1 + turn.fruitless / settings.PATIENCE)
         if turn.tree is None:
-            return turn.share * max(fading, settings.LEAST_STANDING)
-        rivals = [each.tree.bound.value for each in turns if each.tree and each.tree.relaxator.branches]
-        if turn.tree.relaxator.searches or turn.tree.bound.value >= max(rivals, default=-np.inf):
-            return turn.tree.relaxator.share if turn.tree.relaxator.searches else turn.share
+            return turn.share * (settings.WITHOUT_HOPE if self._hopeless else max(fading, settings.LEAST_STANDING))
+        relaxator = turn.tree.relaxator
+        if relaxator.searches:  # its bound says nothing until it ends, so it judges its own prospects
+            return relaxator.share
+        rivals = [each.tree for each in turns if each.tree and each.tree.relaxator.branches]
+        rivals = [each for each in rivals if each.relaxator.exact or self._hopeless or not relaxator.exact]
+        if turn.tree.bound.value >= max((each.bound.value for each in rivals), default=-np.inf):
+            return turn.share
         return turn.share * settings.TRAILING * fading

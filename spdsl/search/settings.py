@@ -14,11 +14,14 @@ LATTICE_SLACK = 1e-4  # of a step between the objective's values: a bound this f
 
 # The schedule
 SLICE = 2e-3  # effort in one turn; shorter turns would spend more on choosing than on working
-OPENING_EFFORT = 0.02  # for a heuristic's first points; a tree is far slower with no point, but must not wait long
+OPENING_EFFORT = 0.3  # for a heuristic's first points; a tree is far slower with no point, but must not wait long
+MOST_CHARGED = 0.3  # for a root that gives the best bound; or its tree would idle while the others caught up
 TRAILING = 0.3  # of its share goes to a tree whose bound is not the best, which may yet catch up
 PATIENCE = 0.1  # the effort after which a trailing tree, or a heuristic with no success, starts to lose its share
 LEAST_STANDING = 0.25  # of its share is kept by such a heuristic: hard points come from many tries
-BESIDE_EXACT = 0.1  # of their share goes to general methods, when a structure covers the whole model
+DOUBLINGS = 6  # of the effort; if the bound's progress would not close the gap within them, no proof is in sight
+WITHOUT_HOPE = 3.0  # times its share then goes to each heuristic, since the point is all that can still improve much
+BESIDE_EXACT = 0.04  # of their share goes to general relaxations, when a structure covers the whole model
 HEAD_START = 0.01  # the effort that such a structure has to itself; most small models end within it
 LAST_TRIES = 0.15  # the effort that heuristics have once every tree has ended with a gap
 
@@ -33,6 +36,6 @@ MOST_PROOF_BYTES = 250_000_000  # a larger proof is let go, as it would strain m
 WHOLE = 1e-6  # of a step: a relaxed choice this near one of its values has been made
 STRONG_CANDIDATES = 6  # tried at one node; the pseudo-costs rank the rest well enough
 STRONG_SHARE = 0.3  # of a tree's effort may go to strong branching
-STRONG_START = 40  # trials that are free of that limit, since the first branchings shape the whole tree
+STRONG_START = 0.05  # effort that is free of that limit, since the first branchings shape the whole tree
 RELIABLE = 2  # trials after which a choice's pseudo-costs are believed
 GAIN_FLOOR = 0.05  # of the best gain is added to each side's, or one idle side would hide the other in their product

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from spdsl.base.arrays import Array
+from spdsl.base.arrays import NO_INDEX, Array
 from spdsl.conic.duality import INFEASIBLE, NO_BOUND, Bound
 from spdsl.passes.form import Box
 from spdsl.search import branching, settings
@@ -26,6 +26,7 @@ class _Waiting:
     warm: Any = None
     box: Box | None = None
     solved: NodeBound | None = None  # by strong branching
+    promising: bool = True  # not so where the relaxation found no point
     lesson: tuple[int, int, float] | None = None  # for the pseudo-costs: the choice, the side and the distance
 
 
@@ -56,7 +57,8 @@ class Tree:
         self._next: _Waiting | None = None
         self._tickets, self._uncertified = count(), 0
         self._pseudo_costs = branching.PseudoCosts(len(self.form.choices))
-        self._strong_effort, self._strong_trials = 0.0, 0
+        self._strong_effort = 0.0
+        self.leading = True  # strong branching is dear, so a tree that trails others does none
         self._push(_Waiting(self.root))
 
     @property
@@ -80,11 +82,13 @@ class Tree:
         self._next, self._uncertified = None, self._uncertified - (not was_certified)
         lowest = self._heap[0][0] if self._heap else np.inf
         for estimate, child in children[::-1]:
-            self._push(child, estimate, plunge=child is children[0][1] and self._is_near(child.node.bound, lowest))
+            self._push(child, estimate, plunge=child is children[0][1] and self._is_near(child, lowest))
 
-    def _is_near(self, bound: Bound, lowest: float) -> bool:
-        cutoff = self.state.cutoff
-        return self.helping or cutoff == np.inf or not bound.value - lowest > settings.PLUNGE * (cutoff - lowest)
+    def _is_near(self, waiting: _Waiting, lowest: float) -> bool:
+        if not waiting.promising:
+            return False
+        cutoff, bound = self.state.cutoff, waiting.node.bound.value
+        return self.helping or cutoff == np.inf or not bound - lowest > settings.PLUNGE * (cutoff - lowest)
 
     def _push(self, waiting: _Waiting, estimate: float = -np.inf, plunge: bool = False) -> None:
         self._uncertified += not waiting.node.bound.certified
@@ -113,7 +117,7 @@ class Tree:
         if box is None or (box := self.domains.propagated(box)) is None:
             node.bound = INFEASIBLE
             return self._close(node)
-        earlier, solved = state.cutoff, waiting.solved or self._solve(box, waiting.warm)
+        earlier, solved = state.cutoff, waiting.solved or self._solve(box, waiting.warm, node)
         if waiting.lesson and not waiting.solved:
             self._pseudo_costs.learn(*waiting.lesson, min(solved.bound.value, state.cutoff) - node.bound.value)
         # Parts that were handed back against a poorer point are cheaper to search again than to take one by one.
@@ -127,16 +131,22 @@ class Tree:
             return [(-np.inf, _Waiting(node, solved.warm))]
         if solved.parts:
             return self._take_parts(node, solved)
-        self._suggest(solved, always=node is self.root)
+        if node is not self.root or not waiting.solved:
+            self._suggest(solved, always=node is self.root)
         if not (box[0][form.choices] < box[1][form.choices]).any():
+            if solved.point is None and self._heap and not waiting.solved:  # a point found meanwhile may close it
+                return [(-np.inf, _Waiting(node, solved.warm, box, solved, promising=False))]
             return self._finish(node, box, solved)
-        return self._split(node, box, solved) if self.relaxator.branches else self._close(node)
+        if not self.relaxator.branches:
+            return self._close(node)
+        if node is self.root and not waiting.solved:  # the other roots, and the heuristics, come before any branching
+            return [(-np.inf, _Waiting(node, solved.warm, box, solved))]
+        return self._split(node, box, solved)
 
-    def _solve(self, box: Box, warm: Any) -> NodeBound:
-        state = self.state
-        solved = self.relaxator.bound(
-            box, warm, replace(self.request, cutoff=state.cutoff, target=state.target, best=state.best)
-        )
+    def _solve(self, box: Box, warm: Any, node: Node) -> NodeBound:
+        state, floor = self.state, node.bound.value
+        request = replace(self.request, cutoff=state.cutoff, target=state.target, best=state.best, floor=floor)
+        solved = self.relaxator.bound(box, warm, request)
         self._spend(solved.effort, solved.nodes)
         for candidate in solved.candidates:
             state.offer(candidate)
@@ -211,11 +221,12 @@ class Tree:
         node.branch = int(form.choices[place]), float(open_choices.floors[at])
         children = [
             _Waiting(
-                node.child(node.bound, change),
-                solved.warm,
-                change.applied(box),
-                tried[side],
-                (place, side, open_choices.distances[side, at]),
+                node=node.child(node.bound, change),
+                warm=solved.warm,
+                box=change.applied(box),
+                solved=tried[side],
+                promising=solved.point is not None or node.bound.value == -np.inf or self.relaxator.searches,
+                lesson=(place, side, open_choices.distances[side, at]),
             )
             for side, change in enumerate(branching.sides(form, *node.branch))
         ]
@@ -223,7 +234,7 @@ class Tree:
         for child in children:
             if child.solved:
                 self._record(child.node, self.relaxator, child.solved)
-        up_first = form.is_indicator[node.branch[0]] or open_choices.nearest[at] > open_choices.floors[at]
+        up_first = form.is_count[node.branch[0]] or open_choices.nearest[at] > open_choices.floors[at]
         return [(-np.inf, child) for child in (children[::-1] if up_first else children)]
 
     def _fix_by_reduced_costs(self, node: Node, box: Box, solved: NodeBound) -> Box:
@@ -248,34 +259,42 @@ class Tree:
         """Which of the candidates; and its children's bounds, if they were tried."""
         gains = self._pseudo_costs.gains(open_choices)
         eligible = open_choices.undecided if open_choices.undecided.any() else np.ones(gains.shape[1], dtype=bool)
+        if (eligible & open_choices.switches).any():  # whether an entry is used comes before its value
+            eligible = eligible & open_choices.switches
         gains[:, ~eligible] = 0.0
         tried: dict[int, list[NodeBound | None]] = {}
-        order = np.argsort(-branching.scores(gains), kind="stable")[: settings.STRONG_CANDIDATES]
-        for at in order[open_choices.undecided[order]].tolist() if self._may_try(node, solved) else ():
+        untried = eligible & open_choices.undecided & ~open_choices.estimated & self._may_try(node, solved)
+        order = np.argsort(-branching.scores(gains, open_choices), kind="stable") if untried.any() else NO_INDEX
+        for at in order[: settings.STRONG_CANDIDATES].tolist():
             place = open_choices.places[at]
-            if self._pseudo_costs.trials[:, place].min() >= settings.RELIABLE or self.state.deadline.passed:
+            if not untried[at] or self._pseudo_costs.trials[branching.DOWN, place] >= settings.RELIABLE:
                 continue
-            changes = branching.sides(self.form, self.form.choices[place], open_choices.floors[at])
-            tried[at] = [self._try(change.applied(box), solved.warm) for change in changes]
-            for side, found in enumerate(tried[at]):
+            if not self._may_try(node, solved) or self.state.deadline.passed:
+                break
+            changes, tried[at] = (
+                branching.sides(self.form, self.form.choices[place], open_choices.floors[at]),
+                [None, None],
+            )
+            for side in (branching.DOWN,) if open_choices.switches[at] else (branching.DOWN, branching.UP):
+                tried[at][side] = found = self._try(changes[side].applied(box), solved.warm, node)
                 rise = min(found.bound.value if found else np.inf, self.state.cutoff) - node.bound.value
                 gains[side, at] = np.clip(rise, 0.0, 1e100)
                 self._pseudo_costs.learn(place, side, open_choices.distances[side, at], rise)
-            if any(found is None or found.bound.value >= self.state.cutoff for found in tried[at]):
-                return at, tried[at]
-        at = int(np.argmax(np.where(eligible, branching.scores(gains), -1.0)))
+                if found is None or found.bound.value >= self.state.cutoff:
+                    return at, tried[at]
+        at = int(np.argmax(np.where(eligible, branching.scores(gains, open_choices), -1.0)))
         return at, tried.get(at, [None, None])
 
     def _may_try(self, node: Node, solved: NodeBound) -> bool:
-        affordable = self._strong_effort < settings.STRONG_SHARE * self.effort
         informative = solved.point is not None and np.isfinite(node.bound.value) and not self.relaxator.searches
-        informative &= not self.helping
-        return informative and (affordable or self._strong_trials < settings.STRONG_START)
+        allowed = settings.STRONG_START + settings.STRONG_SHARE * self.effort
+        wanted = self.leading and not self.helping and self.state.best is not None
+        return informative and wanted and self._strong_effort + 2 * solved.effort < allowed
 
-    def _try(self, box: Box, warm: Any) -> NodeBound | None:
+    def _try(self, box: Box, warm: Any, node: Node) -> NodeBound | None:
         """None if the bounds conflict."""
         if (narrowed := self.domains.propagated(box)) is None:
             return None
-        solved = self._solve(narrowed, warm)
-        self._strong_effort, self._strong_trials = self._strong_effort + solved.effort, self._strong_trials + 1
+        solved = self._solve(narrowed, warm, node)
+        self._strong_effort += solved.effort
         return solved

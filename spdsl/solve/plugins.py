@@ -7,7 +7,7 @@ from spdsl.backends import choice
 from spdsl.heuristics.general import GeneralHeuristic
 from spdsl.heuristics.refit import Refits
 from spdsl.passes import slack
-from spdsl.relaxations import table
+from spdsl.relaxations import covering, table
 from spdsl.relaxations.context import Context, Survey
 from spdsl.relaxations.contract import Relaxation
 from spdsl.relaxations.relaxator import ConicRelaxator
@@ -71,4 +71,6 @@ class Plugins:
                 found.append(self.tree(relaxator))
                 if not len(self.form.choices) and self.form.convex_apart_from_choices:
                     break
+        if self.options.solver is None and covering.applies(self.form):
+            found.append(self.tree(covering.CoveringRelaxator(self.survey)))
         return found

@@ -16,6 +16,7 @@ from spdsl.relaxations.table import RECIPES
 PROBLEMS = Path(__file__).parents[2] / "problems"
 random = np.random.default_rng(0)
 NOISE = {"A": random.normal(size=(30, 14)), "y": random.normal(size=30), "k": 5}
+POLYHEDRON = {"A": (WALLS := random.normal(size=(14, 9))), "b": WALLS @ random.normal(size=9) + 1.5, "sigma": 8}
 # With a loose gap or one relaxation, a result leaves room for a forged claim to be false.
 CASES = {
     "pivots": ("sparse_pca", {}, {}),
@@ -118,9 +119,9 @@ def test_each_field_changed_in_turn(example, case, tmp_path):
                     assert version["status"] == report.proves or version["allowed_gap"] != result.allowed_gap, path
 
 
-@pytest.mark.parametrize("name", ["fewest_errors", "min_card_ball"])
-def test_a_proof_with_a_leaf_removed_or_a_bound_raised_fails(example, name, tmp_path):
-    model = example(name)
+@pytest.mark.parametrize(("name", "data"), [("sparse_inequalities", POLYHEDRON), ("min_card_ball", {})])
+def test_a_proof_with_a_leaf_removed_or_a_bound_raised_fails(example, name, data, tmp_path):
+    model = example(name, **data)
     saved = json.loads(json.dumps(stored.record(model.problem, model.solve())))
     nodes = saved["certificate"]["tree"]["nodes"]
     leaves = [at for at, node in enumerate(nodes) if not node.keys() & {"branch", "fixed", "parts"}]

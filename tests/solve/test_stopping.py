@@ -54,12 +54,14 @@ def test_a_loose_gap_ends_the_search_early(noise):
     assert result.status == "optimal" and 1e-4 < result.gap <= 0.5
 
 
-def test_the_conic_form_is_compiled_once(example, monkeypatch):
+def test_the_conic_form_is_compiled_once(monkeypatch):
     from spdsl.conic.program import Builder
 
     built, build = [], Builder.build
     monkeypatch.setattr(Builder, "build", lambda self, objective: built.append(1) or build(self, objective))
-    result = example("fewest_errors").solve()
+    matrix = np.random.default_rng(1).normal(size=(20, 14))
+    text = "param A[m, n]\nparam b[m]\nvar x[n]\nminimize card(x)\nsubject to A * x <= b\n-9 <= x <= 9"
+    result = spdsl.parse(text, {"A": matrix, "b": matrix.sum(axis=1) + 1}).solve(solver="highs")
     assert result.status == "optimal" and len(built) < 15 < result.nodes
 
 

@@ -25,7 +25,7 @@ class SubsetChecker:
         chosen, candidates, offset = squares.at_node(box)
         level = float(certificate.get("level", np.inf)) - offset
         if (remaining := squares.remaining_budget(box, candidates, level)) <= 0:
-            bound = self.projector.support_bound(chosen, np.inf)[0]
+            bound = self.projector.support_bound(chosen, float(certificate.get("enough", np.inf)))[0]
             return Checked(Bound(bound.value + offset, bound.certified))
         if "record" not in certificate:
             return Checked(Bound(offset, certified=True))

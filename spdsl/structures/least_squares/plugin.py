@@ -33,12 +33,17 @@ class LeastSquares(Structure):
 
     @classmethod
     def match(cls, form: NormalForm, memory: Memory) -> Self | Decline:
-        return found if isinstance(found := match(form), Decline) else cls(found)
+        if isinstance(found := match(form), Decline):
+            return found
+        limited = found.budget < len(found.counted) or form.cost[found.indicators[found.counted]].any()
+        if not (found.exact or (limited and len(found.free) < len(found.target))):
+            return Decline("without the other constraints, nothing keeps the fit from being exact")
+        return cls(found)
 
     def relaxators(self) -> list[Relaxator]:
-        counted = self.squares.counted
-        largest = LARGEST_WITH_RIDGE if (self.squares.ridge[counted] > 0).all() else LARGEST
-        return [SubsetRelaxator(self.squares)] if len(counted) <= largest else []
+        squares, counted = self.squares, self.squares.counted
+        largest = LARGEST_WITH_RIDGE if (squares.ridge[counted] > 0).all() else LARGEST
+        return [SubsetRelaxator(squares)] if len(counted) <= largest else []
 
     def heuristics(self, seed: int) -> list[Heuristic]:
         return [Stepwise(self.squares, seed)]
@@ -62,7 +67,7 @@ class Stepwise(Heuristic):
     def _from(self, support: Array, state: State) -> tuple[Fit, Step]:
         problem, squares = self._problem, self.squares
         found = stepwise(problem, support, state.deadline)
-        effort = (2 + len(np.setdiff1d(found.support, support))) * (
+        effort = (2 + len(np.setxor1d(found.support, support))) * (
             1.5e-4 + 3e-10 * problem.matrix.size + 3e-8 * problem.size * len(found.support)
         )
         if self._best and not found.beats(self._best):
@@ -72,7 +77,8 @@ class Stepwise(Heuristic):
 
     def _rounded(self, point: Array, state: State) -> Step:
         sizes = np.abs(point[self.squares.index[self.squares.counted]]) * np.sqrt(self._problem.lengths)
-        return self._from(strongest(sizes, min(self._problem.budget, len(self._problem.target))), state)[1]
+        most = 2 * len(self._best.support) + 2 if self._best else len(self._problem.target)
+        return self._from(strongest(sizes, min(self._problem.budget, most)), state)[1]
 
     def first_points(self, state: State) -> Iterator[Step]:
         for point in list(state.suggestions):

@@ -47,6 +47,10 @@ class Projector:
         columns[:, :-1] /= np.where(lengths > 0, lengths, 1.0)
         return triangular_factor(columns) if len(columns) > 2 * columns.shape[1] else columns, lengths
 
+    @property
+    def height(self) -> int:
+        return len(self._units[0])
+
     @cached_property
     def _error(self) -> float:
         """Of an orthogonal factorisation, in each unit column."""

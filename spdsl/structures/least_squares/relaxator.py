@@ -19,10 +19,8 @@ from spdsl.structures.least_squares.projection import Projector, Remainder
 from spdsl.structures.least_squares.regression import stepwise
 
 SECONDS_PER_ENTRY = 2e-10
-SLICE = (
-    0.05  # effort, after which the search hands back what is left; so the clock is looked at, and work can be shared
-)
-CALL_EFFORT = 2.5e-4
+SLICE = 0.05  # effort, after which what is left is handed back; so the clock is looked at, and work can be shared
+CALL_EFFORT, PART_EFFORT = 2.5e-4, 3e-5
 INTERPRETED_SUPPORTS = 1500  # a search of fewer is not worth loading Numba for
 MOST_STACKED = 6e7  # entries in the stack of Gram matrices
 MOST_SUSPECTS = 40, 1000  # supports handed back at once: for a model that it covers, and for one that may refuse them
@@ -82,11 +80,13 @@ class SubsetRelaxator(Relaxator):
         check_time(effort)
         self._started = True
         chosen, candidates, offset = squares.at_node(box)
-        level = request.target - offset
+        level, height = request.target - offset, self.projector.height
+        effort += height * (len(chosen) + 5) * (3e-10 * len(chosen) + 2e-10 * len(candidates))
         if (remaining := squares.remaining_budget(box, candidates, level)) <= 0:
             bound, values = self.projector.support_bound(chosen, request.cutoff - offset)
             bound = Bound(bound.value + offset, bound.certified)
-            solved = NodeBound(effort=effort + 1e-3 * (values is not None), bound=bound, certificate={})
+            certificate = {"enough": request.cutoff - offset}
+            solved = NodeBound(effort=effort + 1e-3 * (values is not None), bound=bound, certificate=certificate)
             if bound.value < request.cutoff or request.final or not squares.exact:
                 solved.point = fitted(squares, chosen)
                 solved.candidates = [solved.point] + ([] if values is None else [squares.point(chosen, values)])
@@ -94,7 +94,7 @@ class SubsetRelaxator(Relaxator):
             return solved
         remainder = self.projector.remainder(chosen, candidates, remaining)
         size = len(remainder.columns)
-        effort += 6e-11 * size**2 * (len(squares.target) + 100)
+        effort += 6e-11 * size**2 * (height + 100)
         solved = NodeBound(effort=effort, bound=Bound(offset, certified=True), certificate={})
         solved.priorities = self._priorities(remainder)
         if np.isfinite(level) and size**2 * max(1, remaining - 1) <= MOST_STACKED:
@@ -136,7 +136,7 @@ class SubsetRelaxator(Relaxator):
         written, handed, solved.nodes, work, whole = kernel(subsets.explore, supports > INTERPRETED_SUPPORTS)(
             asked, stack, np.empty((size + 4, size)), record, parts, values, SLICE / SECONDS_PER_ENTRY
         )
-        solved.effort += work * SECONDS_PER_ENTRY
+        solved.effort += work * SECONDS_PER_ENTRY + handed * PART_EFFORT
         is_support = np.flatnonzero((parts[:handed] != subsets.OPEN).all(axis=1))
         if len(is_support) and squares.exact:
             best = is_support[np.argmin(np.where(np.isfinite(values[is_support]), values[is_support], np.inf))]

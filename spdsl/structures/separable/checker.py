@@ -12,27 +12,28 @@ from spdsl.structures.separable.extraction import leaves_semidefinite
 from spdsl.structures.separable.match import Matched
 from spdsl.structures.separable.pricing import CANCELLED, MARGIN
 from spdsl.structures.separable.problem import OFF, ON, OPEN, Columns
-from spdsl.structures.separable.relaxator import with_ceiling, with_extracted
+from spdsl.structures.separable.splits import with_ceiling, with_extracted
 
 
 class SeparableChecker:
     def __init__(self, matched: Matched, header: Certificate) -> None:
-        self.matched, self.ceiling = matched, float(header["ceiling"])
-        self.rows, columns, self.groups, self.constant = matched.arrays
-        self.splits: list[tuple[Array, Columns]] = []
-        for split in header["splits"]:
-            allowed, taken = np.zeros(len(columns.cost), dtype=bool), np.asarray(split["taken"], float)
-            allowed[split["allowed"]] = True
-            if taken.any() and not leaves_semidefinite(columns.gram[np.ix_(allowed, allowed)], taken[allowed]):
-                raise ValueError("a diagonal is too large to leave the rest convex")
-            columns = with_extracted(columns, taken * allowed)
-            if not self.splits and ((columns.diagonal == 0) & np.isinf(columns.upper - columns.lower)).any():
-                columns = with_ceiling(matched, columns, self.ceiling)
-            self.splits.append((allowed, columns))
+        self.matched = matched
+        self.rows, self._columns, self.groups, self.constant = matched.arrays
+        self.splits = [self._split(each) for each in header["splits"]]
+
+    def _split(self, saved: Certificate) -> tuple[Array, Columns, float]:
+        columns, ceiling = self._columns, float(saved["ceiling"])
+        allowed, taken = np.zeros(len(columns.cost), dtype=bool), np.asarray(saved["taken"], float)
+        allowed[saved["allowed"]] = True
+        whole = columns.gram[np.ix_(allowed, allowed)] if taken.any() and self.matched.is_tall else None
+        if taken.any() and (whole is None or not leaves_semidefinite(whole, taken[allowed])):
+            raise ValueError("a diagonal is too large to leave the rest convex")
+        columns = with_ceiling(self.matched, ceiling) if ceiling < np.inf else columns
+        return allowed, with_extracted(columns, taken * allowed), ceiling
 
     def __call__(self, box: Box, certificate: Certificate) -> Checked:
         matched, rows = self.matched, self.rows
-        allowed, columns = self.splits[certificate["split"]]
+        allowed, columns, ceiling = self.splits[certificate["split"]]
         columns, groups = matched.at_node(box, columns, self.groups)
         live, x = groups.states[matched.group_of] != OFF, np.zeros(len(allowed))
         x[certificate["index"]] = certificate["x"]
@@ -44,10 +45,11 @@ class SeparableChecker:
             v * rows.offsets, -np.vectorize(losses.conjugate, otypes=[float])(rows.kinds, rows.weights, v)
         )
         slope, sizes, value, reach = np.zeros(len(x)), np.abs(columns.cost), terms.sum(), 0.0
-        if len(columns.gram):
-            slope, roots = 2 * (x[used] @ columns.gram[used] - columns.extracted * x), np.sqrt(np.diag(columns.gram))
-            value, reach = value - slope @ x / 2, np.abs(x) @ roots
-            sizes = sizes + 2 * reach * roots
+        if matched.gram:
+            matched.gram.require(used)
+            slope = 2 * (x[used] @ columns.gram[columns.slots[used]] - columns.extracted * x)
+            value, reach = value - slope @ x / 2, float(np.abs(x) @ columns.roots)
+            sizes = sizes + 2 * reach * columns.roots
         slope[live] += columns.entries[live] @ v + columns.cost[live]
         best, certified = self._best_gains(columns, slope, sizes + columns.lengths * np.linalg.norm(v), x, v, live)
         switched = groups.switching @ v[rows.folded :]
@@ -66,10 +68,10 @@ class SeparableChecker:
             counted * falling[max(room, 0)],
         )
         raised, lowered = (
-            matched.for_choices(np.minimum(value + is_open * np.maximum(rise, 0.0), self.ceiling), -np.inf)
+            matched.for_choices(np.minimum(value + is_open * np.maximum(rise, 0.0), ceiling), -np.inf)
             for rise in (np.where(is_open, last - gains, 0.0), gains - following)
         )
-        return Checked(Bound(min(value, self.ceiling), certified), raised, lowered)
+        return Checked(Bound(min(value, ceiling), certified), raised, lowered)
 
     def _multipliers(self, values: Array, saved: Array) -> Array:
         """A smooth loss's is its slope at the point; the others are held to the slopes that their losses have."""
@@ -93,6 +95,7 @@ class SeparableChecker:
             best = np.maximum(best, np.where(np.isinf(top), np.inf, top * (descent - columns.diagonal * top)))
         endless = np.flatnonzero(live & (best == np.inf))
         terms = np.abs(columns.cost[endless]) + np.abs(columns.entries[endless]) @ np.abs(v)
-        terms += 2 * np.abs(columns.gram[endless]) @ np.abs(x) if len(columns.gram) else 0.0
+        if len(columns.gram):
+            terms += 2 * np.abs(x[x != 0]) @ np.abs(columns.gram[np.ix_(columns.slots[x != 0], endless)])
         best[endless[np.abs(slope[endless]) <= 2 * CANCELLED * terms]] = 0.0
         return np.where(live, best, 0.0), not len(endless)

@@ -12,21 +12,30 @@ import numpy as np
 from spdsl.base.arrays import Array
 from spdsl.base.jit import helper
 from spdsl.structures.separable import losses
-from spdsl.structures.separable.pricing import add_multiple, dot, drop_costs, dual_bound, factorise, solve_factored
-from spdsl.structures.separable.problem import OPEN, Columns, Groups, Rows
+from spdsl.structures.separable.pricing import (
+    MARGIN,
+    add_multiple,
+    dot,
+    drop_costs,
+    dual_bound,
+    factorise,
+    solve_factored,
+)
+from spdsl.structures.separable.problem import OPEN, Columns, Groups, Rows, Targets, enough
 
 MOST_STEPS = 60
 TO_BOUNDARY = 0.99
 PUSH = 0.1  # how far inside its box, or its unit, a start is moved
-EARLY = 0.03  # of its distance below the cutoff: a bound this accurate does for branching
+STALLED = 1e-6  # of the tolerance: with complementarity this small, more steps gain nothing
+STALE = 0.15  # the share by which the curvatures may drift before their products are formed again
 ELASTIC = 1e3  # a row whose slopes span this many times the objective's scale is a constraint
 
 
 class Pairs(NamedTuple):
     """Each inequality's slack and multiplier, and their steps. One that does not exist has a multiplier of 0.
 
-    They come in six runs: the columns' lower and upper ends, the indicators' two ends, and the two ends of each row's
-    slopes. For a row the "slack" is the slope's distance from that end, and the multiplier is part of the row's value.
+    They come in six runs: the columns' lower and upper ends, the indicators' two ends, and the ends of each kinked
+    row's slopes. For a row the "slack" is the slope's distance from that end, and the multiplier is part of its value.
     """
 
     slack: Array
@@ -44,53 +53,70 @@ class Iterate(NamedTuple):
     values: Array  # of the rows
 
 
+class System(NamedTuple):
+    """Newton's equations."""
+
+    matrix: Array
+    right: Array
+    softness: Array  # the change in each row's value for a unit change in its multiplier
+    cross: Array  # couples each column to its indicator
+    pivots: Array  # the indicators' own entries
+    rest: Array  # and their right sides
+    scratch: Array
+
+
+@helper
 def solve(
-    rows: Rows,
-    columns: Columns,
-    groups: Groups,
-    x: Array,
-    u: Array,
-    v: Array,
-    costs: Array,
-    scale: float,
-    start_gap: float,
-    tolerance: float,
-    cutoff: float,
-) -> int:
-    """From a parent's x and u, in place. It fills `costs` with each column's drop cost, and returns the steps taken."""
+    rows: Rows, columns: Columns, groups: Groups, x: Array, u: Array, v: Array, costs: Array, targets: Targets
+) -> tuple[float, float]:
+    """From a parent's x, u and v, in place. It fills `costs` with each column's drop cost.
+
+    Returns the sum of the smooth losses' conjugates, and the effort.
+    """
     count, height, many, folded = len(x), len(v), len(u), rows.folded
-    size, total = count + height - folded, 2 * (count + many + height)
+    size, total = count + height - folded, 2 * (count + many + height - rows.smooth)
     pairs = Pairs(np.ones(total), np.zeros(total), np.zeros(total), np.zeros(total), np.zeros(total))
     at = Iterate(x, u, v, np.zeros(count), np.zeros(height))
     step = Iterate(np.zeros(count), np.zeros(many), np.zeros(height), np.zeros(count), np.zeros(height))
-    gradient, gains, scratch = np.zeros(count), np.zeros(many), np.zeros(size + height)
-    matrix, right, softness = np.zeros((size, size)), np.zeros(size), np.zeros(height)
-    cross, pivots, rest = np.zeros(count), np.zeros(many), np.zeros(many)
-    _start(rows, columns, groups, at, pairs, gradient, gains, scale, start_gap)
-    active = 0
+    gradient, gains, curvatures = np.zeros(count), np.zeros(many), np.zeros(height)
+    system = System(
+        np.empty((size, size)),
+        np.zeros(size),
+        np.zeros(height),
+        np.zeros(count),
+        np.zeros(many),
+        np.zeros(many),
+        np.zeros(size + height),
+    )
+    products = np.zeros((0, 0))
+    _start(rows, columns, groups, at, pairs, gradient, gains, curvatures, targets)
+    active, steps, formed = 0, 0, 0
     for k in range(total):
         active += pairs.dual[k] > 0
-    steps = 0
-    while steps < MOST_STEPS:
-        value = _evaluate(rows, columns, groups, at, softness)
-        bound = dual_bound(rows, columns, groups, x, v, False, gradient, gains)[0]
-        value += (dot(gradient, x, count) - _row_terms(columns, x, v)) / 2
+    while True:
+        value, conjugates = _evaluate(rows, columns, groups, at, curvatures)
+        bound = dual_bound(rows, columns, groups, x, v, conjugates, False, gradient, gains).bound
+        value += (dot(gradient, x, count) - _row_terms(rows, columns, groups, at)) / 2
         gap = dot(pairs.slack, pairs.dual, total)
-        enough = max(tolerance, EARLY * min(cutoff - value, scale) if cutoff < np.inf else 0.0)
-        if bound >= cutoff or (steps > 0 and (value - bound <= enough or 0 < gap < 1e-6 * tolerance)) or gap != gap:
+        converged = steps > 0 and (value - bound <= enough(targets, value) or 0 < gap < STALLED * targets.tolerance)
+        if bound >= targets.cutoff or converged or steps == MOST_STEPS or gap != gap:
             break
         steps += 1
-        _assemble(rows, columns, groups, at, pairs, softness, matrix, cross, pivots, scratch)
-        factorise(matrix, size, count, scratch)
+        if _soften(rows, pairs, curvatures, system.softness, 2 * (count + many)):
+            products, formed = _row_products(columns, system, folded), formed + 1
+        _assemble(rows, columns, groups, at, pairs, system, products)
+        factorise(system.matrix, size, count, system.scratch)
         length = 1.0
-        for corrected in range(2):
+        for corrected in range(0 if active else 1, 2):
             centre = (_gap_after(pairs, length) / gap) ** 3 * gap / active if corrected and active else 0.0
             for k in range(total):
                 second = corrected * length * pairs.slack_step[k] * pairs.dual_step[k]
                 pairs.aim[k] = (centre - second) / pairs.slack[k] - pairs.dual[k] if pairs.dual[k] > 0 else 0.0
-            _direction(rows, columns, groups, at, step, pairs, gradient, softness, matrix, cross, pivots, rest, right)
-            length = _longest(rows, at, step, pairs)
+            _direction(rows, columns, groups, at, step, pairs, gradient, system, 0 if corrected else rows.smooth)
+            length = _longest(pairs)
         length = min(1.0, TO_BOUNDARY * length)
+        for i in range(rows.smooth):
+            length = min(length, losses.safe_step(rows.kinds[i], at.values[i], step.values[i]))
         add_multiple(x, length, step.x, count)
         add_multiple(u, length, step.u, many)
         add_multiple(v, length, step.v, height)
@@ -98,23 +124,28 @@ def solve(
         add_multiple(pairs.slack, length, pairs.slack_step, total)
         add_multiple(pairs.dual, length, pairs.dual_step, total)
     if steps:
-        drop_costs(matrix, size, x, costs, scratch)
-    return steps
+        drop_costs(system.matrix, size, x, costs, system.scratch)
+    each_step = 2e-6 + 6e-8 * total + 2e-8 * height + 8e-10 * count * height + size**2 * (6e-9 + 1.5e-11 * size)
+    return conjugates, (steps + 1) * each_step + formed * count * folded * (6e-10 + 4e-11 * count)
 
 
 @helper
-def _row_terms(columns: Columns, x: Array, v: Array) -> float:
+def _row_terms(rows: Rows, columns: Columns, groups: Groups, at: Iterate) -> float:
     """What the gradient holds of `x'(A'v - c)`, which is no part of `x'Hx + c'x`."""
-    total = 0.0
-    for j in range(len(x)):
-        total += x[j] * (dot(columns.entries[j], v, len(v)) - columns.cost[j])
+    height = len(at.v)
+    total = dot(at.values, at.v, height) - dot(rows.offsets, at.v, height) - dot(at.x, columns.cost, len(at.x))
+    for g in range(len(at.u)):
+        total -= at.u[g] * dot(groups.switching[g], at.v[rows.folded :], height - rows.folded)
     return total
 
 
 @helper
-def _evaluate(rows: Rows, columns: Columns, groups: Groups, at: Iterate, softness: Array) -> float:
-    """The rows' values, and the smooth ones' slopes. Returns the objective, but for its gram matrix and its cost."""
-    height, value = len(at.v), 0.0
+def _evaluate(rows: Rows, columns: Columns, groups: Groups, at: Iterate, curvatures: Array) -> tuple[float, float]:
+    """The rows' values, and the smooth ones' slopes and curvatures.
+
+    Returns the objective, but for its gram matrix and its cost; and the sum of the smooth losses' conjugates.
+    """
+    height, value, conjugates = len(at.v), 0.0, 0.0
     for i in range(height):
         at.values[i] = rows.offsets[i]
     for g in range(len(at.u)):
@@ -124,13 +155,14 @@ def _evaluate(rows: Rows, columns: Columns, groups: Groups, at: Iterate, softnes
             add_multiple(at.values, at.x[j], columns.entries[j], height)
             value += columns.diagonal[j] * at.x[j] ** 2 / at.u[g]
     for i in range(height):
-        loss, slope, bend = losses.evaluate(rows.kinds[i], rows.weights[i], rows.least[i], rows.most[i], at.values[i])
+        t = at.values[i]
+        loss, slope, curvatures[i] = losses.evaluate(rows.kinds[i], rows.weights[i], rows.least[i], rows.most[i], t)
         value += loss
-        if rows.kinds[i] != losses.KINKED:
-            at.v[i], softness[i] = slope, 1 / max(bend, 1e-200)
+        if i < rows.smooth:
+            at.v[i], conjugates = slope, conjugates + t * slope - loss + MARGIN * (abs(t * slope) + loss)
         else:
             at.v[i] = min(max(at.v[i], rows.least[i]), rows.most[i])
-    return value
+    return value, conjugates
 
 
 @helper
@@ -142,12 +174,13 @@ def _start(
     pairs: Pairs,
     gradient: Array,
     gains: Array,
-    scale: float,
-    start_gap: float,
+    curvatures: Array,
+    targets: Targets,
 ) -> None:
     """Strictly inside, with multipliers that leave the parent's dual residual small."""
     count, many, height, slack, dual = len(at.x), len(at.u), len(at.v), pairs.slack, pairs.dual
-    centre = start_gap / (count + many + rows.folded / 4 + 1)
+    kinked, scale = height - rows.smooth, targets.scale
+    centre = targets.start_gap / (count + many + kinked / 4 + 1)
     for g in range(many):
         before = max(at.u[g], 1e-3)
         at.u[g] = min(max(at.u[g], PUSH / 2), 1 - PUSH) if groups.states[g] == OPEN else 1.0
@@ -157,20 +190,18 @@ def _start(
             ratio = at.x[j] / before if groups.states[g] == OPEN else at.x[j]
             at.ratio[j] = min(max(ratio, lower + push), upper - push)
             at.x[j] = at.ratio[j] * at.u[g]
-    _evaluate(rows, columns, groups, at, np.zeros(height))
-    for i in range(height):
-        least, most, t, k = rows.least[i], rows.most[i], at.values[i], 2 * (count + many) + i
-        if rows.kinds[i] != losses.KINKED:
-            continue
+    _evaluate(rows, columns, groups, at, curvatures)
+    for i in range(rows.smooth, height):
+        least, most, t, k = rows.least[i], rows.most[i], at.values[i], 2 * (count + many) + i - rows.smooth
         if (most - least) * rows.scales[i] < ELASTIC * scale:
             inside = (most - least) / (2 + abs(t) * (most - least) / centre)
             at.v[i] = most - inside if t > 0 else least + inside
         elif least > -most / 2:
             at.v[i] = max(at.v[i], least + centre / max(-t, PUSH * rows.scales[i]))
         at.v[i] = min(max(at.v[i], least + 1e-12 * (most - least)), most - 1e-3 * (most - least))
-        slack[k], slack[k + height] = at.v[i] - least, most - at.v[i]
-        dual[k], dual[k + height] = centre / slack[k], centre / slack[k + height]
-    dual_bound(rows, columns, groups, at.x, at.v, False, gradient, gains)
+        slack[k], slack[k + kinked] = at.v[i] - least, most - at.v[i]
+        dual[k], dual[k + kinked] = centre / slack[k], centre / slack[k + kinked]
+    dual_bound(rows, columns, groups, at.x, at.v, 0.0, False, gradient, gains)
     for g in range(many):
         wanting = groups.prices[g] + dot(groups.switching[g], at.v[rows.folded :], height - rows.folded)
         for j in range(groups.starts[g], groups.starts[g + 1]):
@@ -196,33 +227,39 @@ def _start(
 
 
 @helper
-def _assemble(
-    rows: Rows,
-    columns: Columns,
-    groups: Groups,
-    at: Iterate,
-    pairs: Pairs,
-    softness: Array,
-    matrix: Array,
-    cross: Array,
-    pivots: Array,
-    scratch: Array,
-) -> None:
-    """Newton's matrix. `cross` couples each column to its indicator, and `pivots` are the indicators' own entries."""
-    count, many, height, folded = len(at.x), len(at.u), len(at.v), rows.folded
-    slack, dual = pairs.slack, pairs.dual
-    for i in range(height):
-        if rows.kinds[i] == losses.KINKED:
-            k = 2 * (count + many) + i
-            softness[i] = rows.weights[i] + dual[k] / slack[k] + dual[k + height] / slack[k + height]
-    if folded:
-        scaled = np.empty((count, folded))
+def _soften(rows: Rows, pairs: Pairs, curvatures: Array, softness: Array, first: int) -> bool:
+    """Bring the rows' softness up to date; but not the folded ones', if it has barely changed. Says if it had."""
+    kinked, slack, dual = len(softness) - rows.smooth, pairs.slack, pairs.dual
+    change, total = 0.0, 0.0
+    for i in range(rows.smooth):
+        change, total = change + abs(curvatures[i] - 1 / softness[i]), total + curvatures[i]
+    changed = rows.folded > rows.smooth or not change <= STALE * total
+    for i in range(rows.smooth if changed else 0):
+        softness[i] = 1 / max(curvatures[i], 1e-200)
+    for i in range(rows.smooth, len(softness)):
+        k = first + i - rows.smooth
+        softness[i] = rows.weights[i] + dual[k] / slack[k] + dual[k + kinked] / slack[k + kinked]
+    return changed
+
+
+@helper
+def _row_products(columns: Columns, system: System, folded: int) -> Array:
+    scaled, roots = np.empty((len(columns.cost), folded)), system.scratch
+    for i in range(folded):
+        roots[i] = 1 / np.sqrt(system.softness[i])
+    for j in range(len(scaled)):
+        source, target = columns.entries[j], scaled[j]
         for i in range(folded):
-            scratch[i] = 1 / np.sqrt(softness[i])
-        for j in range(count):
-            for i in range(folded):
-                scaled[j, i] = columns.entries[j, i] * scratch[i]
-        products = np.dot(scaled, scaled.T)
+            target[i] = source[i] * roots[i]
+    return np.dot(scaled, scaled.T)
+
+
+@helper
+def _assemble(
+    rows: Rows, columns: Columns, groups: Groups, at: Iterate, pairs: Pairs, system: System, products: Array
+) -> None:
+    count, many, height, folded = len(at.x), len(at.u), len(at.v), rows.folded
+    slack, dual, matrix, softness, cross = pairs.slack, pairs.dual, system.matrix, system.softness, system.cross
     for j in range(count):
         for k in range(j + 1):
             matrix[j, k] = products[j, k] if folded else 0.0
@@ -256,7 +293,7 @@ def _assemble(
                     )
                     matrix[j, j] += (spread + (bend + low + high) * max(pivot - own, others)) / pivot
                     add_multiple(matrix[j, first:], -cross[j] / pivot, cross[first:], j - first)
-        pivots[g] = pivot
+        system.pivots[g] = pivot
         for i in range(height - folded if groups.states[g] == OPEN else 0):
             if groups.switching[g, i] != 0:
                 share = -groups.switching[g, i] / pivot
@@ -273,19 +310,16 @@ def _direction(
     step: Iterate,
     pairs: Pairs,
     gradient: Array,
-    softness: Array,
-    matrix: Array,
-    cross: Array,
-    pivots: Array,
-    rest: Array,
-    right: Array,
+    system: System,
+    first_row: int,
 ) -> None:
-    count, many, height, folded = len(at.x), len(at.u), len(at.v), rows.folded
-    dual, aim, coupled = pairs.dual, pairs.aim, height - folded
-    for i in range(height):  # the step in each multiplier, were its row's value to stay
-        k, excess = 2 * (count + many) + i, 0.0
-        if rows.kinds[i] == losses.KINKED:
-            excess = at.values[i] - rows.weights[i] * at.v[i] + dual[k] + aim[k] - dual[k + height] - aim[k + height]
+    """The steps in the rows' values are worked out from `first_row` on."""
+    count, many, height, folded, smooth = len(at.x), len(at.u), len(at.v), rows.folded, rows.smooth
+    dual, aim, coupled, kinked = pairs.dual, pairs.aim, height - folded, height - smooth
+    matrix, right, softness, cross, pivots, rest, _ = system
+    for i in range(smooth, height):  # the step in each multiplier, were its row's value to stay
+        k = 2 * (count + many) + i - smooth
+        excess = at.values[i] - rows.weights[i] * at.v[i] + dual[k] + aim[k] - dual[k + kinked] - aim[k + kinked]
         step.v[i] = excess / softness[i]
         if i >= folded:
             right[count + i - folded] = -excess
@@ -295,7 +329,8 @@ def _direction(
         rest[g] -= dot(groups.switching[g], at.v[folded:], coupled)
         for j in range(groups.starts[g], groups.starts[g + 1]):
             low, high, d, r = dual[j] + aim[j], dual[count + j] + aim[count + j], columns.diagonal[j], at.ratio[j]
-            right[j] = low - high - gradient[j] - 2 * d * at.x[j] / at.u[g] - dot(columns.entries[j], step.v, folded)
+            right[j] = low - high - gradient[j] - 2 * d * at.x[j] / at.u[g]
+            right[j] -= dot(columns.entries[j, smooth:], step.v[smooth:], folded - smooth)
             rest[g] += d * r * (2 * at.x[j] / at.u[g] - r)
             rest[g] += (columns.upper[j] * high if dual[count + j] else 0.0) - (
                 columns.lower[j] * low if dual[j] else 0.0
@@ -314,28 +349,25 @@ def _direction(
         pairs.slack_step[k], pairs.slack_step[k + many] = change, -change
         for j in range(first, end):
             step.x[j], step.ratio[j] = right[j], (at.x[j] + right[j] - at.ratio[j] * (at.u[g] + change)) / at.u[g]
-            add_multiple(step.values, right[j], columns.entries[j], folded)
+            add_multiple(step.values[first_row:], right[j], columns.entries[j, first_row:], folded - first_row)
             pairs.slack_step[j] = right[j] - columns.lower[j] * change if dual[j] else 0.0
             pairs.slack_step[count + j] = columns.upper[j] * change - right[j] if dual[count + j] else 0.0
-    for i in range(height):
-        k = 2 * (count + many) + i
+    for i in range(smooth, height):
+        k = 2 * (count + many) + i - smooth
         step.v[i] = step.v[i] + step.values[i] / softness[i] if i < folded else right[count + i - folded]
-        pairs.slack_step[k], pairs.slack_step[k + height] = (step.v[i], -step.v[i]) if dual[k] else (0.0, 0.0)
+        pairs.slack_step[k], pairs.slack_step[k + kinked] = step.v[i], -step.v[i]
     for k in range(len(dual)):
         pairs.dual_step[k] = aim[k] - dual[k] / pairs.slack[k] * pairs.slack_step[k]
 
 
 @helper
-def _longest(rows: Rows, at: Iterate, step: Iterate, pairs: Pairs) -> float:
+def _longest(pairs: Pairs) -> float:
     length = 1 / TO_BOUNDARY
     for k in range(len(pairs.dual)):
         if pairs.slack[k] + length * pairs.slack_step[k] < 0:
             length = -pairs.slack[k] / pairs.slack_step[k]
         if pairs.dual[k] + length * pairs.dual_step[k] < 0:
             length = -pairs.dual[k] / pairs.dual_step[k]
-    for i in range(rows.folded):
-        if rows.kinds[i] > losses.SQUARE:
-            length = min(length, losses.safe_step(rows.kinds[i], at.values[i], step.values[i]) / TO_BOUNDARY)
     return length
 
 

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from spdsl.base.arrays import Array, dense, group_maxima
+from spdsl.base.arrays import ROUNDING, Array, group_maxima
 from spdsl.base.clock import check_time
 from spdsl.conic.affine import Affine
 from spdsl.passes.form import Box, NormalForm
+from spdsl.passes.quadratic import Quadratic
+from spdsl.passes.units import typical_sizes
 from spdsl.structures.contract import Decline
+from spdsl.structures.separable.gram import SECONDS_PER_PRODUCT, Gram
 from spdsl.structures.separable.losses import KINKED, SQUARE
 from spdsl.structures.separable.problem import OFF, ON, OPEN, Columns, Groups, Rows
 from spdsl.structures.separable.terms import Slacks, Terms, atom_terms, without_slacks
@@ -19,7 +22,8 @@ MOST_ENTRIES = 1e8  # of the rows, which are held dense
 LARGEST_GRAM = 6000
 MOST_COUPLING = 600  # equations and rows on indicators; each is a row of the matrix that every step factorises
 MOST_UNCOUNTED = 800  # columns under no indicator, which never leave the working set
-SECONDS_PER_PRODUCT = 3e-11  # a multiplication inside BLAS
+MOST_FACTORS = 40  # squares; so few are cheaper as rows than as a Gram matrix
+ROW_SCALE = 0.1  # of its largest term: the usual size of a row whose terms cancel
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,10 +34,9 @@ class Matched:
     index: Array
     starts: Array
     indicators: Array  # each group's; -1 for a column under none
-    squares: Terms | None  # dense rows, kept apart so that they are copied once
-    terms: Terms  # the other rows, folded ones first
+    terms: Terms  # smooth ones first, and then the other folded ones
     folded: int
-    in_gram: bool  # the objective's squares are held as a Gram matrix
+    in_gram: bool  # the objective's squares are held as a Gram matrix, not as terms
     cost: Array  # of each of the form's unknowns
     diagonal: Array
     constant: float
@@ -42,78 +45,63 @@ class Matched:
     exact: bool
 
     @property
-    def height(self) -> int:
-        return len(self.terms.rows) + (len(self.squares.rows) if self.squares else 0)
+    def is_tall(self) -> bool:
+        """Whether its Gram matrix is formed whole. Only then can it have a diagonal to extract."""
+        function = self.form.objective
+        wide = function.matrix is None and function.factor is not None and len(function.weights) < len(function.index)
+        return self.in_gram and not wide and len(self.index) <= LARGEST_GRAM
 
     @property
     def setup_effort(self) -> float:
-        factor, size = self.form.objective.factor, len(self.index)
-        height = 0 if factor is None else factor.shape[0]
-        return SECONDS_PER_PRODUCT * size**2 * (height / 2 + size) * self.in_gram + 2e-9 * size * self.height
+        size, height = len(self.index), len(self.form.objective.weights)
+        return SECONDS_PER_PRODUCT * size**2 * height / 2 * self.is_tall + 1e-8 * self.terms.rows.count
+
+    @cached_property
+    def gram(self) -> Gram | None:
+        check_time(self.setup_effort)
+        return Gram(self.form.objective, self.index, self.is_tall) if self.in_gram else None
 
     @cached_property
     def arrays(self) -> tuple[Rows, Columns, Groups, float]:
         """The problem with no diagonal extracted, and its constant."""
-        check_time(self.setup_effort)
-        terms, index = self.terms, self.index
-        entries = np.zeros((len(index), self.height))
-        above, places = self.height - len(terms.rows), np.full(self.form.size, -1)
-        places[index] = np.arange(len(index))
-        for part, rows in ((self.squares, slice(0, above)), (terms, slice(above, None))):
-            if part and len(part.rows):
-                used = part.rows.variables
-                entries[places[used][places[used] >= 0], rows] = dense(part.rows.matrix(used)).T[places[used] >= 0]
-        gram, slope, constant = self._gram()
-        both = [each for each in (self.squares, terms) if each]
-        offsets = np.concatenate([each.rows.const for each in both])
-        kinds, weights, least, most = (
-            np.concatenate([getattr(each, name) for each in both]) for name in ("kinds", "weights", "least", "most")
-        )
-        lower, upper, lengths = self.box[0][index], self.box[1][index], np.sqrt(np.einsum("ij,ij->i", entries, entries))
-        units = _units(
-            entries[:, above:], terms, upper - lower, self.form.objective.term_size(np.zeros(self.form.size)), self
-        )
-        scales = np.maximum(
-            np.abs(offsets),
-            np.append(np.ones(above), 0.1 * (np.abs(entries[:, above:]).T * units).max(axis=1, initial=0.0)),
-        )
-        switching = self._switching()
-        scales[above + self.folded :] = np.maximum(scales[above + self.folded :], np.abs(switching).max(axis=0))
+        terms, index, gram, function = self.terms, self.index, self.gram, self.form.objective
+        order, slope = np.argsort(index), Affine.constant(0.0)
+        entries = np.empty((len(index), len(terms.rows)))
+        entries[order] = terms.rows.without(~self.form.mask(index)).dense(index[order]).T
+        if gram:
+            slope = replace(function, linear=slope).expanded
+        units, switching = typical_sizes(self.form)[index], self._switching()
+        scales = np.maximum(np.abs(terms.rows.const), ROW_SCALE * (np.abs(entries).T * units).max(axis=1, initial=0.0))
+        scales[self.folded :] = np.maximum(scales[self.folded :], np.abs(switching).max(axis=0))
         budget, counted = self._budget(switching)
-        rows_of = Rows(
-            offsets,
-            kinds,
-            weights,
-            least,
-            most,
-            np.where(scales > 0, scales, 1.0),
-            above + self.folded,
-            budget + above * (budget >= 0),
+        rows = Rows(
+            offsets=terms.rows.const.copy(),
+            kinds=terms.kinds,
+            weights=terms.weights,
+            least=terms.least,
+            most=terms.most,
+            scales=np.where(scales > 0, scales, 1.0),
+            smooth=int((terms.kinds != KINKED).sum()),
+            folded=self.folded,
+            budget_row=budget,
         )
         columns = Columns(
-            gram,
-            entries,
-            self.diagonal[index],
-            np.zeros(len(index)),
-            self.cost[index] + slope,
-            lower,
-            upper,
-            lengths,
-            units,
+            gram=gram.rows if gram else np.zeros((0, 0)),
+            slots=gram.slots if gram else np.zeros(len(index), dtype=np.intp),
+            roots=gram.roots if gram else np.zeros(len(index)),
+            entries=entries,
+            diagonal=self.diagonal[index],
+            extracted=np.zeros(len(index)),
+            cost=(self.cost + slope.dense(np.arange(self.form.size))[0])[index],
+            lower=self.box[0][index],
+            upper=self.box[1][index],
+            lengths=np.linalg.norm(entries, axis=1),
+            units=units,
         )
         prices = np.where(self.indicators >= 0, self.cost[self.indicators], 0.0)
         groups = Groups(self.starts, prices, switching, counted, np.full(len(prices), ON))
-        return rows_of, columns, groups, self.constant + constant
-
-    def _gram(self) -> tuple[Array, Array, float]:
-        function, size = self.form.objective, len(self.index)
-        if not self.in_gram:
-            return np.zeros((0, 0)), np.zeros(size), 0.0
-        own = replace(function, diagonal=np.zeros(len(function.index)), linear=Affine.constant(0.0))
-        order = np.argsort(self.index)
-        gram, slope, back = own.hessian_on(self.index[order]), own.expanded, np.argsort(order)
-        gram = gram if (order == np.arange(size)).all() else gram[back[:, None], back]
-        return np.ascontiguousarray(gram), slope.dense(np.arange(self.form.size))[0][self.index], float(slope.const[0])
+        constant = float(slope.const[0])
+        return rows, columns, groups, self.constant + constant - ROUNDING * constant
 
     def _switching(self) -> Array:
         rows, linked = self.terms.rows[np.arange(self.folded, len(self.terms.rows))], self.indicators >= 0
@@ -152,32 +140,20 @@ class Matched:
             columns = columns._replace(lower=low, upper=high)
         return columns, groups._replace(states=states)
 
+    @cached_property
+    def _choice_groups(self) -> Array:
+        """For each choice, the group whose indicator it is; -1 if none."""
+        groups = np.full(self.form.size + 1, -1)
+        groups[self.indicators] = np.arange(len(self.indicators))
+        return groups[self.form.choices]
+
     def for_choices(self, by_group: Array, default: float) -> Array:
-        values = np.full(self.form.size + 1, default)
-        values[self.indicators] = by_group
-        return values[self.form.choices]
-
-
-def _units(entries: Array, terms: Terms, widths: Array, at_zero: float, matched: Matched) -> Array:
-    """For each column, the least size at which it would matter to some row, or fill its box."""
-    function, curvature = matched.form.objective, np.zeros(matched.form.size)
-    curvature[function.index] = function.curvature
-    hard, const = np.isinf(terms.most), np.abs(terms.rows.const)
-    with np.errstate(all="ignore"):
-        guesses = [
-            widths,
-            np.sqrt(at_zero / curvature[matched.index]),
-            np.linalg.norm(np.maximum(const[~hard], 1.0 * (not const[~hard].any())))
-            / np.linalg.norm(entries[:, ~hard], axis=1),
-            np.linalg.norm(const[hard]) / np.linalg.norm(entries[:, hard], axis=1),
-        ]
-    units = np.min([np.where(each > 0, each, np.inf) for each in guesses], axis=0)
-    return np.where(np.isfinite(units), units, 1.0)
+        return np.append(by_group, default)[self._choice_groups]
 
 
 def match(form: NormalForm) -> Matched | Decline:
     function = form.objective
-    if not len(form.choices) or not function.convex:
+    if not len(form.choices) or not function.convex or (len(function.weights) and not len(function.index)):
         return Decline("needs choices, and a convex objective")
     fixed = form.lower == form.upper
     indicator = _first_indicators(form)
@@ -185,37 +161,20 @@ def match(form: NormalForm) -> Matched | Decline:
     losses, linear, other_atoms = atom_terms(form)
     if is_switch[function.index].any() or any(is_switch[each.rows.variables].any() for each in losses):
         return Decline("an indicator stands inside a loss")
-    height = 0 if function.factor is None else function.factor.shape[0]
-    in_gram = not replace(function, diagonal=np.maximum(function.diagonal, 0.0)).plainly_convex or bool(
-        (function.diagonal < 0).any()
-    )
-    if in_gram and (function.diagonal < 0).any():
-        function = replace(
-            function,
-            matrix=function.hessian,
-            factor=None,
-            diagonal=0 * function.diagonal,
-            linear=function.expanded,
-            weights=np.zeros(0),
-            offset=np.zeros(0),
-        )
-        return match(replace(form, objective=function))
-    in_gram |= height >= len(function.index) > 0 and len(function.index) <= LARGEST_GRAM
+    if (function.diagonal < 0).any():  # it is convex only as a whole
+        joined = Quadratic(function.expanded, function.index, 0 * function.diagonal, matrix=function.hessian)
+        return match(replace(form, objective=joined))
     if form.lower[function.index][fixed[function.index]].any():
         return Decline("an unknown in the objective's squares is fixed")
     box, inequalities = _with_thresholds(form, indicator)
     hard = [Terms.of(inequalities, KINKED, 0.0, 0.0, np.inf), Terms.of(form.equalities, KINKED, 0.0, -np.inf, np.inf)]
     cost, diagonal = linear.dense(np.arange(form.size))[0].copy(), np.zeros(form.size)
     diagonal[function.index] = function.diagonal
-    squares = None
-    if height and not in_gram:
-        rows = Affine.from_matrix(function.factor, function.index, function.offset)
-        squares = Terms.of(rows, SQUARE, function.weights, -np.inf, np.inf)[np.flatnonzero(function.weights > 0)]
-    terms, squares, slacks = _folded_slacks(form, Terms.stack(losses + hard), squares, cost, diagonal, in_gram)
+    terms, slacks, in_gram = _with_squares(form, Terms.stack(losses + hard), cost, diagonal)
     at_fixed = np.where(fixed, form.lower, 0.0)
     terms = replace(terms, rows=terms.rows.without(fixed).with_const(terms.rows.at(at_fixed)))
     coupling = ~terms.rows.within(~is_switch) | (np.isinf(terms.least) & (terms.weights == 0))
-    terms = terms[np.argsort(coupling, kind="stable")]
+    terms = terms[np.lexsort((terms.kinds == KINKED, coupling))]
 
     used = form.mask(np.concatenate([function.index, terms.rows.variables, linear.variables, form.links.variable]))
     used[slacks.unknowns if slacks else []] = False
@@ -223,11 +182,12 @@ def match(form: NormalForm) -> Matched | Decline:
     owners = np.where(is_switch[indicator[index]] & (indicator[index] >= 0), indicator[index], form.size + index)
     index, owners = index[np.argsort(owners, kind="stable")], np.sort(owners)
     names = np.union1d(owners, np.flatnonzero(is_switch))
-    entries = len(index) * (len(terms.rows) + (height if squares else 0))
-    too_large = entries > MOST_ENTRIES or (in_gram and len(index) > LARGEST_GRAM) or coupling.sum() > MOST_COUPLING
+    too_large = len(index) * len(terms.rows) > MOST_ENTRIES or coupling.sum() > MOST_COUPLING
+    too_large |= function.matrix is not None and len(index) > LARGEST_GRAM
     if too_large or not len(index) or (names >= form.size).sum() > MOST_UNCOUNTED:
         return Decline("too large for dense steps")
-    if function.is_linear and (np.isfinite(terms.most).sum() < len(index)):
+    is_linear_program = function.is_linear and (terms.kinds == KINKED).all() and not terms.weights.any()
+    if is_linear_program and np.isfinite(terms.most).sum() < len(index):
         return Decline("a linear program with few losses, which the simplex method suits")
     whole = not (other_atoms or form.quadratics or form.semidefinite or form.ranks)
     return Matched(
@@ -235,7 +195,6 @@ def match(form: NormalForm) -> Matched | Decline:
         index=index,
         starts=np.append(np.searchsorted(owners, names), len(index)),
         indicators=np.where(names < form.size, names, -1),
-        squares=squares,
         terms=terms,
         folded=int((~coupling).sum()),
         in_gram=in_gram,
@@ -275,25 +234,24 @@ def _column_counts(matrix: Any) -> Array:
     return np.asarray((matrix != 0).sum(axis=0)).ravel()
 
 
-def _folded_slacks(
-    form: NormalForm, terms: Terms, squares: Terms | None, cost: Array, diagonal: Array, in_gram: bool
-) -> tuple[Terms, Terms | None, Slacks | None]:
+def _with_squares(form: NormalForm, terms: Terms, cost: Array, diagonal: Array) -> tuple[Terms, Slacks | None, bool]:
+    """The terms without their slacks; and whether the objective's squares stay apart from them, as a Gram matrix."""
+    function = form.objective
     free = ~form.discrete & ~form.mask(form.links.variable) & (form.lower < form.upper)
     free[terms.rows[np.flatnonzero(terms.kinds != KINKED)].variables] = False
-    function = form.objective
-    if function.factor is not None or function.matrix is not None:
-        in_one_row = np.zeros(len(function.index), dtype=bool)
-        if not in_gram and free[function.index].any():
-            in_one_row = _column_counts(function.factor) <= 1
-        elif function.matrix is None and free[function.index].any():
-            in_one_row = _column_counts(function.factor) == 0
-        free[function.index[~in_one_row]] = False
-    if not free.any():
-        return terms, squares, None
-    if squares and free[squares.rows.variables].any():  # a square is a kinked loss with no kink
-        terms = Terms.stack([Terms.of(squares.rows, KINKED, 1 / (2 * squares.weights), -np.inf, np.inf), terms])
-        squares = None
-    terms, slacks = without_slacks(form, terms, cost, diagonal, free)
+    in_gram = not function.is_diagonal
+    if function.plainly_convex and function.factor is not None:
+        counts = _column_counts(function.factor) if free[function.index].any() else np.zeros(len(function.index))
+        free[function.index[counts > 1]] = False
+        has_slacks = (free[function.index] & (counts == 1)).any()
+        if has_slacks or len(function.weights) < min(MOST_FACTORS, len(function.index)):
+            used = np.flatnonzero(function.weights > 0)  # a square is a kinked loss with no kink
+            rows = Affine.from_matrix(function.factor, function.index, function.offset)[used]
+            squares = Terms.of(rows, KINKED, 1 / (2 * function.weights[used]), -np.inf, np.inf)
+            terms, in_gram = Terms.stack([squares, terms]), False
+    elif in_gram:
+        free[function.index] = False
+    terms, slacks = without_slacks(form, terms, cost, diagonal, free) if free.any() else (terms, None)
     plain = (terms.kinds == KINKED) & np.isinf(terms.least) & np.isinf(terms.most) & (terms.weights > 0)
     weights = np.where(plain, 1 / (2 * np.where(plain, terms.weights, 1.0)), terms.weights)
-    return replace(terms, kinds=np.where(plain, SQUARE, terms.kinds), weights=weights), squares, slacks
+    return replace(terms, kinds=np.where(plain, SQUARE, terms.kinds), weights=weights), slacks, in_gram

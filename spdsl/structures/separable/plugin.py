@@ -8,6 +8,7 @@ from spdsl.search.contract import Checker, Relaxator
 from spdsl.search.node import Certificate
 from spdsl.structures.contract import Decline, Memory, Structure
 from spdsl.structures.separable.checker import SeparableChecker
+from spdsl.structures.separable.losses import SQUARE
 from spdsl.structures.separable.match import Matched, match
 from spdsl.structures.separable.relaxator import SeparableRelaxator
 
@@ -28,7 +29,8 @@ class Separable(Structure):
         """Where the model states a diagonal for every entry under `card`, and no row bounds one."""
         matched, form = self.matched, self.matched.form
         stated = matched.exact and len(form.links) and (matched.diagonal[form.links.variable] > 0).all()
-        if not (stated and recipe in ("perspective", "boolean") and matched.terms.rows.within(form.is_indicator).all()):
+        only_counts = (matched.terms.rows.within(form.is_indicator) | (matched.terms.kinds == SQUARE)).all()
+        if not (stated and recipe in ("perspective", "boolean") and only_counts):
             return None
         engine = SeparableRelaxator(matched, plain=True)
         engine.recipe, engine.branches = recipe, False

@@ -16,13 +16,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spdsl.base.arrays import Array, runs
+from spdsl.base.arrays import Array
+from spdsl.base.jit import helper
 
 OFF, ON, OPEN = 0, 1, 2
+EARLY = 0.03  # of its distance below the cutoff: a bound this accurate does for branching
 
 
 class Rows(NamedTuple):
-    """The first `folded` rows hold no indicator and are no equations. See `losses` for the other fields."""
+    """The first `smooth` rows have no kink. The first `folded` hold no indicator, and are no equations.
+
+    See `losses` for the other fields.
+    """
 
     offsets: Array
     kinds: Array
@@ -30,6 +35,7 @@ class Rows(NamedTuple):
     least: Array
     most: Array
     scales: Array  # a typical size of each row's value
+    smooth: int
     folded: int
     budget_row: int  # the row that counts the `counted` groups, or -1
 
@@ -38,6 +44,8 @@ class Columns(NamedTuple):
     """A group's columns are neighbours. The gram matrix may be empty."""
 
     gram: Array
+    slots: Array  # where each column's row is in it
+    roots: Array  # of its diagonal
     entries: Array  # for each column, its coefficient in each row
     diagonal: Array
     extracted: Array  # the part of `diagonal` that was taken out of the gram matrix
@@ -56,15 +64,17 @@ class Groups(NamedTuple):
     states: Array
 
 
-def restricted(columns: Columns, groups: Groups, chosen: Array) -> tuple[Columns, Groups, Array]:
-    """The problem with only some groups; and their columns."""
-    counts = np.diff(groups.starts)[chosen]
-    index = runs(groups.starts[chosen], counts)
-    gram = columns.gram[index[:, None], index] if len(columns.gram) else columns.gram
-    starts = np.zeros(len(chosen) + 1, dtype=np.intp)
-    np.cumsum(counts, out=starts[1:])
-    return (
-        Columns(gram, *(each[index] for each in columns[1:])),
-        Groups(starts, *(each[chosen] for each in groups[1:])),
-        index,
-    )
+class Targets(NamedTuple):
+    scale: float  # the size of the objective, in which starts are measured
+    start_gap: float  # how far from the optimum the start may be
+    tolerance: float
+    cutoff: float
+    final: bool  # the solution and its gradient are wanted, not only a bound
+
+
+@helper
+def enough(targets: Targets, value: float) -> float:
+    """How near its optimum a relaxation's bound must be. Far below the cutoff, a rough one does for branching."""
+    distance = targets.cutoff - value
+    rough = EARLY * min(distance, targets.scale) if distance < np.inf and not targets.final else 0.0
+    return max(targets.tolerance, rough)

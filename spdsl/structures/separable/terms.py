@@ -9,7 +9,7 @@ from spdsl.conic.affine import Affine
 from spdsl.model import atoms
 from spdsl.passes.form import Epigraph, NormalForm
 from spdsl.passes.tidy import appearances
-from spdsl.structures.separable.losses import KINKED
+from spdsl.structures.separable.losses import EXPONENTIAL, KINKED, LOGISTIC
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +68,10 @@ def _losses(epigraph: Epigraph, weights: Array) -> tuple[Terms, Affine] | None:
     if isinstance(atom, atoms.Huber):
         steepest = 2 * weights * atom.threshold[order]
         return Terms.of(rows[order], KINKED, 1 / (2 * weights), -steepest, steepest), nothing
+    if type(atom) is atoms.Logistic:
+        return Terms.of(rows[order], LOGISTIC, weights, 0.0, weights), nothing
+    if type(atom) is atoms.Exponential:
+        return Terms.of(rows[order], EXPONENTIAL, weights, 0.0, np.inf), nothing
     return None
 
 
