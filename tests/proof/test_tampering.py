@@ -16,7 +16,7 @@ from spdsl.relaxations.table import RECIPES
 PROBLEMS = Path(__file__).parents[2] / "problems"
 random = np.random.default_rng(0)
 NOISE = {"A": random.normal(size=(30, 14)), "y": random.normal(size=30), "k": 5}
-POLYHEDRON = {"A": (WALLS := random.normal(size=(14, 9))), "b": WALLS @ random.normal(size=9) + 1.5, "sigma": 8}
+POLYHEDRON = {"A": (WALLS := random.normal(size=(20, 12))), "b": WALLS @ random.normal(size=12) - 0.5, "sigma": 8}
 # With a loose gap or one relaxation, a result leaves room for a forged claim to be false.
 CASES = {
     "pivots": ("sparse_pca", {}, {}),

@@ -56,7 +56,7 @@ class NegativeEntropy(Smooth):
 
     def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         lower = np.maximum(lower, 0.0)
-        return self.evaluate(np.clip(1 / np.e, lower, upper)), super().interval(lower, upper)[1]
+        return self.evaluate(np.clip(np.exp(-1.0), lower, upper)), super().interval(lower, upper)[1]
 
     def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
         out.exponentials(-value, argument, ones(self.count), maths)
