@@ -1,6 +1,8 @@
 """Building bound expressions, with their shapes checked."""
 
+import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,27 @@ import numpy as np
 from spdsl.base.arrays import Array, Labels, Matrix
 from spdsl.base.errors import ModelError, Span
 from spdsl.base.limits import require_memory
+from spdsl.base.spectra import BLOCK
 from spdsl.model.atoms import Atom, Norm2, SumSquares
-from spdsl.model.nodes import Apply, Chain, Constant, Gather, Node, Shape, Sum, Times, Total, Transposed, describe
+from spdsl.model.nodes import (
+    Apply,
+    Chain,
+    Constant,
+    Gather,
+    Node,
+    Shape,
+    Sum,
+    Times,
+    Total,
+    Transposed,
+    Variable,
+    describe,
+    walk,
+)
 from spdsl.model.values import value_of
 
 LONGEST_CHAIN = 12  # longer products are nested, so that reusing a `let` cannot double one again and again
+DEEPEST_ENTRYWISE = 5  # operations; each level may double the work where a `let` is reused
 
 
 def constant(value: Matrix | float, span: Span, labels: tuple[Labels, Labels] = (None, None)) -> Constant:
@@ -126,6 +144,41 @@ def gather(operands: Sequence[Node], index: Array, span: Span, labels: tuple[Lab
     return Gather(span=span, shape=index.shape, operands=tuple(operands), index=index, labels=labels)
 
 
+def is_entrywise(node: Node, depth: int = DEEPEST_ENTRYWISE) -> bool:
+    """Whether the node is only a few sums and entrywise products of data and variables, in no loop."""
+    if node.constant or isinstance(node, Variable):
+        return node.shape[0] == 1
+    return depth > 0 and isinstance(node, Sum | Times) and all(is_entrywise(part, depth - 1) for part in node.operands)
+
+
+def entries_of(node: Node, places: Array, span: Span) -> Node:
+    """Some entries of an entrywise expression, as a vector. They are picked first, so the rest are never worked out."""
+    if node.is_scalar:
+        return node
+    if node.constant or isinstance(node, Variable):
+        return gather([node], places.reshape(1, -1, 1), span)
+    parts = tuple(entries_of(part, places, part.span) for part in node.operands)
+    return replace(node, span=span, shape=(1, len(places), 1), operands=parts, labels=(None, None), matrix=False)
+
+
+def without_zeros(node: Node) -> Node:
+    """For a norm of the entries: a large expression such as `W .* (X - K)`, without those that its data makes zero."""
+    if node.size <= BLOCK or node.constant or not is_entrywise(node):
+        return node
+    vanishes: dict[Node, Array] = {}
+    for part in walk([node]):
+        if part.constant and not np.isfinite(value_of(part)).all():  # which is an error, wherever it stands
+            return node
+        if part.constant or isinstance(part, Variable):
+            vanishes[part] = value_of(part) == 0 if part.constant else np.array(False)
+        else:
+            join = np.logical_or if isinstance(part, Times) else np.logical_and
+            vanishes[part] = functools.reduce(join, [vanishes[each] for each in part.operands])
+    if not (zero := vanishes[node.original]).any() or zero.all():
+        return node
+    return entries_of(node, np.flatnonzero(~zero), node.span)
+
+
 def broadcast(node: Node, shape: Shape) -> Node:
     if node.shape == shape:
         return node
@@ -162,6 +215,8 @@ def ragged_row(width: int, first_width: int, span: Span) -> ModelError:
 
 def by_batch(node: Node) -> Array:
     """For each entry, its place in the batch."""
+    if node.shape[0] == 1 and node.size > BLOCK:  # this takes no memory
+        return np.broadcast_to(np.intp(0), node.size)
     return node.places().ravel() // (node.shape[1] * node.shape[2])
 
 

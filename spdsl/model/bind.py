@@ -18,7 +18,7 @@ from spdsl.model.nodes import Apply, Gather, Node, Variable, describe, walk
 from spdsl.model.parameters import Inputs, Parameters
 from spdsl.syntax import tree
 
-BYTES_PER_UNKNOWN = 400  # through every pass, up to a solver's input
+BYTES_PER_VALUE = 16  # of an unknown, in the best point and in one that is tried against it
 
 
 @dataclass(eq=False)
@@ -157,7 +157,7 @@ class _Statements:
         self._check_new(name, span, declared.dimensions)
         sizes = [int(whole_scalars(self.binder.bind(size), "a dimension", least=1)[0]) for size in declared.dimensions]
         rows, columns = [*sizes, 1, 1][:2]
-        require_memory(BYTES_PER_UNKNOWN * float(rows) * columns, f"{name}, with {rows * columns:,} entries,", span)
+        require_memory(BYTES_PER_VALUE * float(rows) * columns, f"{name}, with {rows * columns:,} entries,", span)
         for attribute in attributes:
             if attribute.name == "partial":
                 raise ModelError("an unknown cannot be partial", attribute.span)

@@ -1,6 +1,7 @@
 """Expressions at a point: their values, and the scales that their errors are measured against."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from math import prod
 
@@ -8,14 +9,17 @@ import numpy as np
 
 from spdsl.base.arrays import ROUNDING, Array, Matrix
 from spdsl.base.precise import Precise, product
+from spdsl.base.spectra import blocks, joint_norm
 from spdsl.model.algebra import split_scale
-from spdsl.model.atoms import Count, Magnitude, Maximum, Rank, SquareRoot, SumSquares
-from spdsl.model.nodes import Apply, Chain, Constant, Node, Sum, Times, Total, Variable, walk
+from spdsl.model.atoms import Count, Magnitude, Maximum, Norm2, Nuclear, Rank, Spectral, SquareRoot, SumSquares
+from spdsl.model.nodes import Apply, Chain, Constant, Gather, Node, Sum, Times, Total, Variable, walk
 from spdsl.model.values import Point, compute, factor_of, multiply, value_of
 
 Units = Callable[[], Point]  # the size that the data suggests for each unknown; it takes work, so it is asked for late
+Leaf = Callable[[str, Array | slice, Array], Array]  # from a variable's name, some places in it and their magnitudes
 ZERO_TOLERANCE = 1e-9  # of its scale: a compound entry or a singular value below this counts as zero
 FAR = 1e3  # times its unit: an unknown larger than this earns no further allowance for rounding
+LARGE = 20_000  # entries of a variable, from which sizes are worked out only for those that are asked about
 WIDE = 64  # columns, from which it pays to skip those that meet only zeros
 
 
@@ -31,7 +35,7 @@ class Evaluation:
         precise: bool = False,
     ) -> None:
         self.point, self._units, self._discrete = point, units, discrete or {}
-        self.at_point = Sizes(self, lambda name, sizes: sizes)
+        self.at_point = Sizes(self, lambda name, at, sizes: sizes)
         self.undefined: list[Node] = []  # the atoms whose arguments lie outside their domains
         self._values: dict[Node, Array] = {}
         self._errors: dict[Node, Array] = {}  # what rounding took off each value, if precise
@@ -55,7 +59,7 @@ class Evaluation:
 
     def capped(self, limit: Callable[[Array, Array], Array]) -> "Sizes":
         """Sizes in which each unknown counts as `limit(its own size, its unit)`."""
-        return Sizes(self, lambda name, sizes: limit(sizes, _shaped(self.units[name], sizes)))
+        return Sizes(self, lambda name, at, sizes: limit(sizes, _picked(self.units[name], at)))
 
     @cached_property
     def in_data(self) -> "Sizes":
@@ -65,14 +69,14 @@ class Evaluation:
     @cached_property
     def constants(self) -> "Sizes":
         """At most `in_data`, and found without the units."""
-        return Sizes(self, lambda name, sizes: np.zeros(sizes.shape))
+        return Sizes(self, lambda name, at, sizes: np.zeros(sizes.shape))
 
     @cached_property
     def without_offsets(self) -> "Sizes":
         """How far a step of 1 in each continuous unknown moves the value. An offset of 1e9 is no part of this."""
 
-        def leaf(name: str, sizes: Array) -> Array:
-            return np.where(_shaped(self._discrete.get(name, np.array(False)), sizes), 0.0, np.minimum(sizes, 1.0))
+        def leaf(name: str, at: Array | slice, sizes: Array) -> Array:
+            return np.where(_picked(self._discrete.get(name, np.array(False)), at), 0.0, np.minimum(sizes, 1.0))
 
         return Sizes(self, leaf, offsets=False)
 
@@ -109,6 +113,10 @@ class Evaluation:
 
     def _count(self, atom: Count, argument: Node) -> Array:
         entries = self.value(argument)
+        if isinstance(atom, Rank) and isinstance(argument, Variable) and argument.size > LARGE:
+            moved, rounding = self.without_offsets.norm(argument), ROUNDING * self.at_point.norm(argument)
+            level = min(max(ZERO_TOLERANCE * moved, rounding), ZERO_TOLERANCE * self.in_data.norm(argument))
+            return atom.beyond(entries.ravel(), np.array([level]))
         if isinstance(atom, Rank):
             errors = ROUNDING * np.abs(entries)
         elif isinstance(argument, Variable):
@@ -127,7 +135,9 @@ class Evaluation:
         """None for a node that has nothing to cancel."""
         if isinstance(node, Chain):
             return self._precise_chain(node)
-        if not node.operands or (isinstance(node, Apply) and not isinstance(node.atom, SumSquares)):
+        if not node.operands or _large_variable(node):
+            return None
+        if isinstance(node, Apply) and not isinstance(node.atom, SumSquares):
             return None
         parts = [self._operand(part) for part in node.operands]
         match node:
@@ -170,7 +180,7 @@ class Evaluation:
 class Sizes:
     """The sizes of expressions' terms, given the size that each unknown counts as."""
 
-    def __init__(self, at: Evaluation, leaf: Callable[[str, Array], Array], offsets: bool = True) -> None:
+    def __init__(self, at: Evaluation, leaf: Leaf, offsets: bool = True) -> None:
         self._at, self._leaf, self._offsets = at, leaf, offsets
         self._known: dict[Node, Array] = {}
 
@@ -180,25 +190,39 @@ class Sizes:
         if root.original not in self._known:
             with np.errstate(all="ignore"):
                 for node in walk([root], skip=self._known):
-                    if not node.constant:
+                    if not node.constant and (node is root.original or not isinstance(node, Variable)):
                         self._known[node] = self._size(node)
         return self._known[root.original]
+
+    def _of_entries(self, variable: Variable, at: Array | slice) -> Array:
+        return self._leaf(variable.name, at, np.abs(self._at.value(variable).ravel()[at]))
+
+    def norm(self, variable: Variable) -> float:
+        """Of all its entries' sizes."""
+        return joint_norm(self._of_entries(variable, at) for at in blocks(variable.size))
 
     def _size(self, node: Node) -> Array:
         parts, at = node.operands, self._at
         if isinstance(node, Variable):
-            return self._leaf(node.name, np.abs(at.value(node)))
+            return self._of_entries(node, slice(None)).reshape(node.shape)
         if isinstance(node, Times | Chain):
             return self._of_product(node)
-        sizes = [self.of(part) for part in parts]
         if isinstance(node, Sum):
-            return sum(sizes, np.zeros(node.shape))
+            return sum(map(self.of, parts), np.zeros(node.shape))
+        large = _large_variable(node)
+        if large and isinstance(node, Gather):
+            return self._of_entries(large, node.index)
         if not isinstance(node, Apply):
-            return compute(node, sizes)
+            return compute(node, [self.of(part) for part in parts])
         if isinstance(node.atom, Count):
             return at.value(node) * self._offsets
-        measure = node.atom.rounding_size if self is at.at_point else node.atom.size
-        size = measure(at.value(parts[0]).ravel(), sizes[0].ravel()).reshape(node.shape)
+        if large and node.size == 1 and isinstance(node.atom, Norm2 | SumSquares | Nuclear | Spectral):
+            # Their sizes depend only on the norm of the entries' sizes, so one entry can stand for all.
+            whole = np.array([self.norm(large)])
+            size = replace(node.atom, groups=node.atom.groups[:1]).size(whole, whole).reshape(node.shape)
+        else:
+            measure = node.atom.rounding_size if self is at.at_point else node.atom.size
+            size = measure(at.value(parts[0]).ravel(), self.of(parts[0]).ravel()).reshape(node.shape)
         if isinstance(node.atom, SquareRoot):
             size = np.maximum(size, self._as_norm(parts[0]))
         # A curved atom cannot be polished to rounding as a linear row can, so its own value always counts.
@@ -245,5 +269,11 @@ def _trimmed(node: Chain, value: Callable[[Node], Array]) -> list[Matrix]:
     return factors
 
 
-def _shaped(values: Array, like: Array) -> Array:
-    return values if values.ndim == 0 else values.reshape(like.shape)
+def _picked(values: Array, at: Array | slice) -> Array:
+    return values if values.ndim == 0 else values.ravel()[at]
+
+
+def _large_variable(node: Node) -> Variable | None:
+    """The node's only operand, if that is a variable too large to be copied lightly."""
+    part = node.operands[0] if len(node.operands) == 1 else None
+    return part if isinstance(part, Variable) and part.size > LARGE else None

@@ -13,7 +13,7 @@ from spdsl.model import algebra, atoms, logarithms, powers, shaping
 from spdsl.model.algebra import constant, entrywise, negate, reduce, total
 from spdsl.model.arguments import data_of, probe, require_square, require_symmetric, sizes_of, uniform, whole_numbers
 from spdsl.model.hints import function_hint
-from spdsl.model.nodes import Apply, Node, describe
+from spdsl.model.nodes import Apply, Node, describe, walk
 from spdsl.model.positive_parts import without_pos
 from spdsl.model.values import value_of
 
@@ -29,7 +29,7 @@ def norm(kind: str, node: Node, span: Span) -> Node:
         case "inf":
             return reduce(atoms.Magnitude, node, span)
     if kind == "F" or node.is_vector:
-        return reduce(atoms.Norm2, node, span)
+        return reduce(atoms.Norm2, algebra.without_zeros(node), span)
     return reduce(atoms.Nuclear if kind == "*" else atoms.Spectral, node, span)
 
 
@@ -133,6 +133,12 @@ def _diag(span: Span, node: Node) -> Node:
 
 
 def _known(span: Span, node: Node) -> Node:
+    if algebra.is_entrywise(node):
+        missing = np.zeros(node.shape, dtype=bool)
+        for part in walk([node]):
+            missing |= part.constant and np.isnan(value_of(part))
+        if len(places := np.flatnonzero(~missing)):
+            return algebra.entries_of(node, places, span)
     present = ~np.isnan(probe(node).value(node))
     if uniform(present.sum(axis=(1, 2))) == 0:
         raise ModelError(f"no entry of {node.span.text} is known", span)
@@ -186,7 +192,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Node], int, float]] = {
     "neg": (lambda span, node: _max(span, negate(node, span), constant(0.0, span)), 1, 1),
     "max": (_max, 1, np.inf),
     "min": (_min, 1, np.inf),
-    "sum_squares": (lambda span, node: reduce(atoms.SumSquares, node, span), 1, 1),
+    "sum_squares": (lambda span, node: reduce(atoms.SumSquares, algebra.without_zeros(node), span), 1, 1),
     "huber": (_huber, 1, 2),
     "lambda_max": (_lambda_max, 1, 1),
     "lambda_min": (lambda span, node: negate(_lambda_max(span, negate(node, node.span)), span), 1, 1),

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from spdsl.base.arrays import NO_INDEX, ROUNDING, Array, group_maxima
+from spdsl.base.spectra import thin_factors
 from spdsl.conic.affine import Affine
 from spdsl.model.atoms import Atom
 from spdsl.passes.quadratic import Quadratic
@@ -64,6 +65,26 @@ class Links:
         return Links(self.variable[kept], self.indicator[kept], self.entries[np.flatnonzero(kept)])
 
 
+@dataclass(frozen=True, eq=False)
+class PartialMatrix:
+    """The model's only variable, of which z holds just some entries; they come first.
+
+    A point may go on past z with factors `[U; V]`, row by row. The other entries are then those of `U V'`.
+    """
+
+    name: str
+    shape: tuple[int, int]
+    places: Array  # of those entries in the flattened matrix, in rising order
+    outputs: dict[type[Atom], int] = field(default_factory=dict)  # the unknown above each function of the whole
+    unit: float = 1.0  # the size that the data suggests for an entry
+
+    def assembled(self, entries: Array, factors: Array) -> Array:
+        stacked = factors.reshape(sum(self.shape), len(factors) // sum(self.shape))
+        matrix = stacked[: self.shape[0]] @ stacked[self.shape[0] :].T
+        matrix.ravel()[self.places] = entries + 0.0
+        return matrix
+
+
 @dataclass(frozen=True, slots=True)
 class Report:
     """The model's objective is `scale * v + shift` for the normal form's v; if `root`, for the root of v."""
@@ -103,6 +124,7 @@ class NormalForm:
     slacks: Array = field(default_factory=lambda: NO_INDEX)
     outer_products: dict[str, str] = field(default_factory=dict)  # X was replaced by x * x'
     complemented: Array = field(default_factory=lambda: NO_INDEX)  # these binaries of the model are held as 1 - z
+    partial: PartialMatrix | None = None  # in place of the layout
     origin: Affine | None = None  # once centred, the model's unknowns are `z[:own] + origin(z)`
     history: tuple[str, ...] = ()  # what each pass did
 
@@ -145,7 +167,8 @@ class NormalForm:
 
     @cached_property
     def convex_apart_from_choices(self) -> bool:
-        return not self.ranks and self.objective.convex and all(row.convex for row in self.quadratics)
+        has_rank = bool(self.ranks or self.partial)
+        return not has_rank and self.objective.convex and all(row.convex for row in self.quadratics)
 
     @property
     def contradictory(self) -> bool:
@@ -167,6 +190,8 @@ class NormalForm:
         return found
 
     def variables_at(self, point: Array) -> dict[str, Array]:
+        if self.partial:
+            return {self.partial.name: self.partial.assembled(point[: self.own], point[self.size :])}
         if self.origin is not None:
             point = point[: self.own] + self.origin.at(point)
         if len(self.complemented):
@@ -180,6 +205,10 @@ class NormalForm:
     def point_of(self, variables: Mapping[str, Array]) -> Array:
         """The form's unknowns for the model's values."""
         point = np.clip(0.0, self.lower, self.upper)
+        if self.partial:
+            point[: self.own] = (matrix := variables[self.partial.name]).ravel()[self.partial.places]
+            found = thin_factors(matrix)
+            return np.append(point, np.vstack([found[0], found[1].T])) if found else point
         for name, index in self.layout.items():
             point[index] = variables[name]
         point[self.complemented] = 1 - point[self.complemented]
@@ -208,7 +237,7 @@ class NormalForm:
 
     def completed(self, point: Array) -> Array:
         """The point with each slack, each count and each atom's unknown as low as it may be."""
-        point = np.where(self.is_count, self.lower, point)
+        point = np.where(self.is_count, self.lower, point[: self.size])
         if len(self.slacks):  # atoms may stand under `card(pos(...))`, as well as over it
             point = self.with_least_slacks(self._with_atoms(point))
         counted = self.is_count[self.links.indicator] & (point[self.links.variable] != 0)

@@ -6,6 +6,7 @@ import numpy as np
 
 from spdsl.base.arrays import Array
 from spdsl.base.errors import LimitError, ModelError
+from spdsl.base.limits import require_memory
 from spdsl.conic.affine import Affine
 from spdsl.conic.cones import packed_positions
 from spdsl.model import algebra, atoms
@@ -18,10 +19,12 @@ from spdsl.passes.domains import require_signs
 from spdsl.passes.form import NormalForm, QuadraticRow, Report, SemidefiniteRows
 from spdsl.passes.logic import lower_logic
 from spdsl.passes.lower import Lowering, require_finite
+from spdsl.passes.partial import NotPartial, PartialLowering
 from spdsl.passes.polynomial import Polynomial
 from spdsl.passes.quadratic import Quadratic
 from spdsl.passes.unknowns import Unknowns
 
+BYTES_PER_UNKNOWN = 400  # through every pass, up to a solver's input
 PASSES = (
     tidy.scale,
     tidy.round_budgets,
@@ -43,17 +46,29 @@ def normalise(model: BoundModel) -> NormalForm:
             # Putting x * x' for X fails where X stands inside an atom or a product; then X stays an unknown.
             with suppress(ModelError):
                 form = _Collector(model, defined).collect()
-        form = form or _Collector(model, {}).collect()
-        for tidy_up in PASSES:
-            form = tidy_up(form)
+        return _tidied(form or _Collector(model, {}).collect())
+
+
+def normalise_partial(model: BoundModel) -> NormalForm | None:
+    """The form that leaves out the entries which the model never names, if the model has such a form."""
+    with np.errstate(all="ignore"), suppress(NotPartial):
+        return _tidied(_Collector(model, {}, partial=True).collect())
+    return None
+
+
+def _tidied(form: NormalForm) -> NormalForm:
+    for tidy_up in PASSES:
+        form = tidy_up(form)
     return form
 
 
 class _Collector:
-    def __init__(self, model: BoundModel, defined: dict[Variable, tuple[Constraint, Chain]]) -> None:
+    def __init__(
+        self, model: BoundModel, defined: dict[Variable, tuple[Constraint, Chain]], partial: bool = False
+    ) -> None:
         self.model, self.defined = model, defined
         self.unknowns = Unknowns()
-        self.lower = Lowering(self.unknowns)
+        self.lower = PartialLowering(self.unknowns, model) if partial else Lowering(self.unknowns)
         self.rows: dict[str, list[Affine]] = {"==": [], "<=": []}
         self.semidefinite: list[SemidefiniteRows] = []
         self.history: list[str] = []
@@ -62,7 +77,7 @@ class _Collector:
         layout = {
             name: self._place(variable)
             for name, variable in self.model.variables.items()
-            if variable not in self.defined
+            if variable not in self.defined and not isinstance(self.lower, PartialLowering)
         }
         own = self.unknowns.size
         vectors: dict[Node, Node] = {}
@@ -123,11 +138,14 @@ class _Collector:
                 for matrix, vector in vectors.items()
                 if isinstance(matrix, Variable) and isinstance(vector, Variable)
             },
+            partial=self.lower.matrix if isinstance(self.lower, PartialLowering) else None,
             history=tuple(self.history),
         )
 
     def _place(self, variable: Variable) -> Array:
         _, rows, columns = variable.shape
+        what = f"{variable.name}, with {variable.size:,} entries,"
+        require_memory(BYTES_PER_UNKNOWN * float(variable.size), what, variable.span)
         places = packed_positions(rows) if variable.symmetric else np.arange(rows * columns)
         # The sign is needed before any constraint is read, by the curvature rules.
         least = 0.0 if any(each.label == f"{variable.name} nonneg" for each in self.model.constraints) else -np.inf

@@ -114,7 +114,7 @@ def expand_maxima(form: NormalForm) -> NormalForm:
         inequalities=joined[np.flatnonzero((joined.row_counts() > 0) | (joined.const > 0))],
         epigraphs=tuple(each for each in form.epigraphs if each not in expanded),
     )
-    return noted(form, len(expanded), "limits on a maximum or an absolute value became rows")
+    return expand_maxima(noted(form, len(expanded), "limits on a maximum or an absolute value became rows"))
 
 
 def extract_bounds(form: NormalForm) -> NormalForm:

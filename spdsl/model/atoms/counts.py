@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spdsl.base.arrays import ROUNDING, Array, group_maxima
+from spdsl.base.spectra import singular_values
 from spdsl.model.atoms.base import Atom
 from spdsl.model.atoms.matrices import MatrixAtom
 
@@ -24,10 +25,14 @@ class Rank(Count, MatrixAtom):
     maths = "rank({})"
 
     def above(self, entries: Array, tolerances: Array) -> Array:
+        return self.beyond(entries, self.size(entries, tolerances))
+
+    def beyond(self, entries: Array, levels: Array) -> Array:
+        """How many of each matrix's singular values are above its level."""
         if not np.isfinite(entries).all():
             return np.full(self.count, np.nan)
-        values = np.linalg.svd(entries.reshape(-1, *self.shape), compute_uv=False)
-        return (values > self.size(entries, tolerances)[:, None]).sum(axis=1).astype(float)
+        values = singular_values(entries.reshape(-1, *self.shape), negligible=levels[0] / 2)
+        return (values > levels[:, None]).sum(axis=1).astype(float)
 
     def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         return np.zeros(self.count), np.full(self.count, float(min(self.shape)))

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from spdsl.base.arrays import EPS, TINY, Array, group_sums
+from spdsl.base.arrays import EPS, TINY, Array, group_maxima, group_sums
+from spdsl.base.spectra import singular_values
 from spdsl.conic.affine import Affine
 from spdsl.conic.cones import packed_positions
 from spdsl.conic.program import Builder
@@ -15,14 +16,16 @@ class MatrixAtom(Atom):
     def evaluate(self, entries: Array) -> Array:
         matrices = entries.reshape(-1, *self.shape)
         known = np.asarray(np.isfinite(matrices).all(axis=(1, 2)))
-        values = self.of_matrices(np.where(known[:, None, None], matrices, 0.0))
+        values = self.of_matrices(matrices if known.all() else np.where(known[:, None, None], matrices, 0.0))
         return np.where(known, values, np.nan)
 
     def of_matrices(self, matrices: Array) -> Array:
         raise NotImplementedError
 
     def size(self, entries: Array, sizes: Array) -> Array:
-        return np.sqrt(group_sums(self.groups, sizes**2, self.count))
+        units = group_maxima(self.groups, sizes, self.count, 0.0)
+        units[~((units > 0) & (units < np.inf))] = 1.0  # or a square could overflow, and forgive everything
+        return units * np.sqrt(group_sums(self.groups, (sizes / units[self.groups]) ** 2, self.count))
 
     def interval(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         return np.zeros(self.count), self.size(lower, np.maximum(-lower, upper))
@@ -46,7 +49,7 @@ class Spectral(MatrixAtom):
     maths = "||{}||_2"
 
     def of_matrices(self, matrices: Array) -> Array:
-        return np.linalg.svd(matrices, compute_uv=False)[:, 0]
+        return singular_values(matrices)[:, 0]
 
     def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
         first, second = (_diagonal(value[np.repeat(np.arange(self.count), side)], side) for side in self.shape)
@@ -59,7 +62,7 @@ class Nuclear(MatrixAtom):
     maths = "||{}||_*"
 
     def of_matrices(self, matrices: Array) -> Array:
-        return np.linalg.svd(matrices, compute_uv=False).sum(axis=1)
+        return singular_values(matrices).sum(axis=1)
 
     def size(self, entries: Array, sizes: Array) -> Array:
         return np.sqrt(min(self.shape)) * super().size(entries, sizes)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spdsl.base.arrays import ROUNDING, Array, group_maxima, group_sums
+from spdsl.base.spectra import BLOCK, blocks
 from spdsl.conic.affine import Affine
 from spdsl.conic.intervals import square_interval
 from spdsl.conic.program import Builder
@@ -64,11 +65,17 @@ class Magnitude(Atom):
         out.nonneg(Affine.stack([value[self.groups] - argument, value[self.groups] + argument]), maths)
 
 
+def _sums_of_squares(atom: Atom, entries: Array) -> Array:
+    if atom.count == 1 and len(entries) > BLOCK:
+        return np.array([sum(np.sum(entries[at] ** 2) for at in blocks(len(entries)))])
+    return group_sums(atom.groups, entries**2, atom.count)
+
+
 class Norm2(Atom):
     maths = "||{}||_2"
 
     def evaluate(self, entries: Array) -> Array:
-        return np.sqrt(group_sums(self.groups, entries**2, self.count))
+        return np.sqrt(_sums_of_squares(self, entries))
 
     def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
         out.norms(value, argument, self.groups, maths)
@@ -78,7 +85,7 @@ class SumSquares(Atom):
     maths = "||{}||_2^2"
 
     def evaluate(self, entries: Array) -> Array:
-        return group_sums(self.groups, entries**2, self.count)
+        return _sums_of_squares(self, entries)
 
     def size(self, entries: Array, sizes: Array) -> Array:
         # An error e in a residual r moves its square by 2re + e^2: far less than the terms' own squares.
