@@ -1,12 +1,17 @@
-"""Points for models with `rank`: reweighted nuclear norms to get near, then Newton steps onto the rank itself."""
+"""Points for any model with `rank`: reweighted nuclear norms to get near, then Newton steps onto the rank itself.
+
+Factors are far quicker, but cannot serve where constraints tie the entries together, as in a Hankel matrix.
+"""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from spdsl.backends import driver
 from spdsl.base.arrays import Array, peak
+from spdsl.base.clock import TimeIsUp
 from spdsl.conic.affine import Affine
 from spdsl.conic.scaling import by_coefficients
 from spdsl.heuristics.polish import MOST_DENSE, project
@@ -78,24 +83,23 @@ def from_start(state: State, form: NormalForm, start: Array, box: Box, units: Ar
         targets = [
             (entries, shape, rank) for (entries, shape, _), rank in zip(listed, ranks, strict=True) if rank < min(shape)
         ]
-        point = project(form, start, box, units, targets, steps=NEWTON_STEPS)
-        found = state.accepted(point)
-        if smooth and np.isfinite(point).all():
-            point = project(form, point, box, units, targets, minimise=True, steps=NEWTON_STEPS)
-            if np.isfinite(point).all():
-                found = _best([found, state.accepted(project(form, point, box, units, targets, steps=NEWTON_STEPS))])
+        found = None
+        with suppress(TimeIsUp):  # which must not lose the points found so far
+            point = project(form, start, box, units, targets, steps=NEWTON_STEPS)
+            found = state.accepted(point)
+            if smooth and np.isfinite(point).all():
+                point = project(form, point, box, units, targets, minimise=True, steps=NEWTON_STEPS)
+                if np.isfinite(point).all():
+                    found = _best(
+                        [found, state.accepted(project(form, point, box, units, targets, steps=NEWTON_STEPS))]
+                    )
         counted = form.cost[[output for _, _, output in listed]].any() or found is None
         earlier, best = best, _best([best, found])
         if not any(ranks) or not counted or (earlier and best is earlier):
             break
-        ranks[
-            int(
-                np.argmin(
-                    [
-                        values[rank - 1] / (values[0] or 1.0) if rank else np.inf
-                        for values, rank in zip(spectra, ranks, strict=True)
-                    ]
-                )
-            )
-        ] -= 1
+        last = [
+            values[rank - 1] / (values[0] or 1.0) if rank else np.inf
+            for values, rank in zip(spectra, ranks, strict=True)
+        ]
+        ranks[int(np.argmin(last))] -= 1
     return best

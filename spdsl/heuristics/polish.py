@@ -161,5 +161,6 @@ def _step(
 
 def _tangent(entries: Affine, shape: tuple[int, int], rank: int, point: Array) -> Affine:
     """Rows that vanish on the tangent space of the matrices of this rank, at the nearest of them."""
+    check_time()
     left, _, right = np.linalg.svd(entries.at(point).reshape(shape))
     return entries.then(Affine.from_matrix(np.kron(left[:, rank:].T, right[rank:]), np.arange(len(entries))))

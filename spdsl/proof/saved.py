@@ -3,19 +3,23 @@
 import hashlib
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from spdsl.base.arrays import dense
+from spdsl.base.arrays import Array, Matrix
 from spdsl.base.errors import DataError
+from spdsl.base.spectra import blocks, thin_factors
 from spdsl.model.values import factor_of
+from spdsl.passes.form import PartialMatrix
 from spdsl.proof.arrays import decoded, encoded
 from spdsl.search.node import Certificate
 from spdsl.solve.answer import Answer
 from spdsl.solve.problem import Problem
 
 FORMAT = 2
+MOST_WRITTEN_OUT = 2e6  # entries of a completed matrix; more would take minutes and gigabytes as text
 SEALED = {
     1: ("status", "objective", "bound", "gap", "certified", "relaxation_bound", "variables", "searched"),
     2: ("status", "objective", "bound", "gap", "certified", "relaxation_bound", "variables", "allowed_gap"),
@@ -28,6 +32,17 @@ def _digest(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()
 
 
+def _digest_of_numbers(shape: str, values: Matrix) -> str:
+    """Block by block, so that a large matrix is not copied."""
+    digest, is_dense = hashlib.sha256(shape.encode()), isinstance(values, np.ndarray)
+    for part in [values.ravel()] if is_dense else [values.indptr, values.indices, values.data]:
+        digest.update(b"\0")
+        for at in blocks(len(part)):
+            numbers = np.nan_to_num(part[at] + 0.0 if is_dense else part[at], nan=np.inf, posinf=np.inf)
+            digest.update(numbers.astype("<f8").tobytes())
+    return digest.hexdigest()
+
+
 def digests(problem: Problem) -> dict[str, Any]:
     """Of the model without its comments and spacing, and of the numbers in each parameter that was given or read."""
     inputs, data = problem.template.inputs, {}
@@ -35,15 +50,7 @@ def digests(problem: Problem) -> dict[str, Any]:
     for name, node in problem.model.parameters.items():
         values = factor_of(node) if name in inputs.data or name in inputs.files or node.size == 1 else None
         if values is not None:
-            parts = (
-                [dense(values) + 0.0]
-                if isinstance(values, np.ndarray)
-                else [values.indptr, values.indices, values.data]
-            )
-            data[name] = _digest(
-                str(node.shape).encode(),
-                *(np.nan_to_num(part, nan=np.inf, posinf=np.inf).astype("<f8").tobytes() for part in parts),
-            )
+            data[name] = _digest_of_numbers(str(node.shape), values)
     return {"model": _digest(*(word.encode() for word in words if word[0] != "#")), "data": data}
 
 
@@ -57,10 +64,36 @@ def is_sealed(saved: dict[str, Any]) -> bool:
     return bool(saved.get("checksum") == _seal(saved))
 
 
+def _stored(problem: Problem, values: Array) -> Any:
+    """A large matrix of low rank is kept as its factors, with the entries that the model names exactly as they are."""
+    form = problem.partial if values.size > MOST_WRITTEN_OUT else None
+    if form is None or form.partial is None or (found := thin_factors(values)) is None:
+        return values
+    places, factors = form.partial.places, np.vstack([found[0], found[1].T])
+    return encoded(
+        {
+            "rows": places // values.shape[1],
+            "columns": places % values.shape[1],
+            "entries": values.ravel()[places],
+            "factors": factors,
+        }
+    )
+
+
+def _restored(problem: Problem, name: str, stored: Any) -> Any:
+    if not isinstance(stored, dict):
+        return stored
+    parts, shape = decoded(stored), problem.model.variables[name].shape[1:]
+    places = np.ravel_multi_index((parts["rows"], parts["columns"]), shape)
+    return PartialMatrix(name, shape, places).assembled(parts["entries"], parts["factors"].ravel())
+
+
 def record(problem: Problem, answer: Answer) -> dict[str, Any]:
     saved = {
         "format": FORMAT,
-        **answer.to_dict(),
+        **replace(
+            answer, variables={name: _stored(problem, each) for name, each in answer.variables.items()}
+        ).to_dict(),
         "allowed_gap": answer.allowed_gap,
         "inputs": digests(problem),
         "certificate": encoded(answer.certificate),
@@ -97,7 +130,8 @@ def changed_inputs(problem: Problem, saved: dict[str, Any]) -> list[str]:
 def migrated(problem: Problem, saved: dict[str, Any]) -> dict[str, Any]:
     """The fields of the current format, with the certificate decoded."""
     if saved["format"] == FORMAT:
-        return {**saved, "certificate": decoded(saved["certificate"])}
+        variables = {name: _restored(problem, name, each) for name, each in saved["variables"].items()}
+        return {**saved, "variables": variables, "certificate": decoded(saved["certificate"])}
     certificate = {"form": "centred", "tree_left_out": bool(saved["searched"]) or saved["status"] == "unbounded"}
     if old := saved["certificate"]:
         claimed = saved["relaxation_bound"]

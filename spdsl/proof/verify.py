@@ -16,7 +16,7 @@ from spdsl.proof import saved as stored
 from spdsl.proof.tree import AGREEMENT, TreeChecker
 from spdsl.relaxations.intervals import interval_bound
 from spdsl.report.tables import percent
-from spdsl.search.state import Incumbent, Judge, Ray, State, gap_between
+from spdsl.search.state import Incumbent, Ray, State, gap_between
 from spdsl.solve.answer import plain, support_of
 from spdsl.solve.options import USUAL_GAP
 from spdsl.solve.problem import Problem
@@ -75,9 +75,9 @@ def verify(problem: Problem, file: Any, gap: float | None = None) -> Verificatio
 class _Check:
     def __init__(self, problem: Problem, saved: dict[str, Any], gap: float | None, report: Verification) -> None:
         self.model, self.saved, self.report, self.proof = problem.model, saved, report, saved["certificate"] or {}
-        self.form = problem.prepared(self.proof.get("form", "centred"))
+        judge = problem.judge(self.proof.get("form", "centred"))
         own_gap = USUAL_GAP if saved["allowed_gap"] is None else min(USUAL_GAP, float(saved["allowed_gap"]))
-        self.state = State(Judge(problem.model, self.form, problem.form), own_gap if gap is None else gap)
+        self.form, self.state = judge.form, State(judge, own_gap if gap is None else gap)
 
     def run(self) -> None:
         saved, state, report = self.saved, self.state, self.report
@@ -102,7 +102,7 @@ class _Check:
 
     def _judged(self, values: dict[str, Any]) -> Incumbent:
         variables = {
-            name: np.array(values[name], float).reshape(node.shape[1 : 1 + node.axes])
+            name: np.asarray(values[name], float).reshape(node.shape[1 : 1 + node.axes])
             for name, node in self.model.variables.items()
         }
         found = self.state.judge.assess(variables)

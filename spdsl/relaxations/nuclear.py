@@ -30,7 +30,7 @@ def nuclear(context: Context) -> Relaxation | Decline:
             limits = _spectral_limits(context, rank)
             for output, entries, limit in zip(rank.output, matrices(rank), limits, strict=True):
                 if np.isfinite(limit):
-                    first, second = enclose(out, entries, rank.atom.shape, limit)
+                    first, second = enclose(out, entries, rank.atom.shape, (limit, limit))
                     norm = Affine.of(np.append(np.diag(first), np.diag(second))).sum() * 0.5
                     out.nonneg(Affine.of([output]) * limit - norm, f"||E||_* <= M * {rank.label}")
                 else:
@@ -50,16 +50,20 @@ def matrices(rank: Epigraph) -> list[Affine]:
     return [rank.argument[rows] for rows in np.arange(len(rank.argument)).reshape(rank.atom.count, -1)]
 
 
-def enclose(out: Builder, entries: Affine, shape: tuple[int, int], limit: float = np.inf) -> tuple[Array, Array]:
+def enclose(
+    out: Builder,
+    entries: Affine,
+    shape: tuple[int, int],
+    limits: tuple[float, float] = (np.inf, np.inf),
+    maths: str = "[W1, E; E', W2] >> 0",
+) -> tuple[Array, Array]:
     """W1 and W2 with `[W1, E; E', W2] >> 0`. The least mean of their traces is the nuclear norm of E."""
     side = sum(shape)
-    first, second = (out.symmetric(size, box=(-limit, limit)) for size in shape)
+    first, second = (out.symmetric(size, box=(-limit, limit)) for size, limit in zip(shape, limits, strict=True))
     places = np.arange(side * side).reshape(side, side)
     blocks = [places[: shape[0], : shape[0]], places[shape[0] :, shape[0] :], places[: shape[0], shape[0] :]]
     rows = Affine.stack([Affine.of(first), Affine.of(second), entries * 2.0])
-    out.semidefinite(
-        rows.scatter(np.concatenate([block.ravel() for block in blocks]), places.size), side, "[W1, E; E', W2] >> 0"
-    )
+    out.semidefinite(rows.scatter(np.concatenate([block.ravel() for block in blocks]), places.size), side, maths)
     return first, second
 
 

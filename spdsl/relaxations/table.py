@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from spdsl.base.errors import LimitError, ModelError, suggestion
 from spdsl.conic.cones import CONE_ORDER
 from spdsl.conic.intervals import within_cone
-from spdsl.relaxations import boolean, convex, dspca, eigen, l1, lifted, nuclear, perspective
+from spdsl.relaxations import boolean, convex, dspca, eigen, l1, lifted, matrix_perspective, nuclear, perspective
 from spdsl.relaxations.context import Context
 from spdsl.relaxations.contract import Relaxation
 from spdsl.structures.contract import Decline
@@ -23,6 +23,7 @@ class Recipe:
 
 RECIPES = {
     "convex": Recipe("lp", convex.convex, 1.0),
+    "matrix_perspective": Recipe("sdp", matrix_perspective.matrix_perspective, 0.5),
     "nuclear": Recipe("sdp", nuclear.nuclear, 0.5),
     "strong": Recipe("sdp", lifted.strong, 0.2),
     "dspca": Recipe("sdp", dspca.dspca, 0.02),

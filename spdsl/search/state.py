@@ -44,6 +44,8 @@ class Judge:
 
     @cached_property
     def _units(self) -> dict[str, Array]:
+        if partial := self.form.partial:
+            return {partial.name: np.array(partial.unit)}
         program = convex_part(self._plain, objective=self._plain.objective.plainly_convex)
         return self._plain.variables_at(by_coefficients(program).columns)
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from spdsl.base.clock import Deadline
 from spdsl.base.errors import SpdslError
-from spdsl.passes.normalise import normalise
 from spdsl.solve.problem import Problem
 
 MOST_CONSTRAINTS = 40
@@ -30,7 +29,7 @@ def conflict_note(problem: Problem, deadline: Deadline, infeasible: Callable[[Pr
         disjunctions = [each for each in model.disjunctions if each.label in rest]
         smaller = replace(model, objective=objective, constraints=constraints, disjunctions=disjunctions)
         try:
-            if infeasible(Problem(problem.template, smaller, normalise(smaller)), deadline.remaining + 1e-3):
+            if infeasible(Problem(problem.template, smaller), deadline.remaining + 1e-3):
                 needed.remove(label)
         except SpdslError:
             continue

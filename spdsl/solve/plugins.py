@@ -53,7 +53,11 @@ class Plugins:
         if not self.options.heuristics:
             return []
         found = [each for structure in self.matches.all() for each in structure.heuristics(self.options.seed)]
-        return [*found, self.general_heuristic]
+        return found if self.suffices else [*found, self.general_heuristic]
+
+    @property
+    def suffices(self) -> bool:
+        return not self.options.relax and any(structure.suffices for structure in self.matches.all())
 
     def tree(self, relaxator: Relaxator, request: Request | None = None) -> Tree:
         return Tree(relaxator, self.domains, self.state, self.refits, request or self.request)
@@ -64,7 +68,7 @@ class Plugins:
     def recipe_trees(self) -> list[Tree]:
         """One for each recipe that applies. A convex model needs only the first, which is exact."""
         found, solver = [], self.options.conic_solver
-        for name, recipe in table.RECIPES.items() if self.options.solver != choice.NATIVE else ():
+        for name, recipe in table.RECIPES.items() if self.options.solver != choice.NATIVE and not self.suffices else ():
             if isinstance(draft := table.relax(name, Context(self.survey), draft=True), Relaxation):
                 relaxator = ConicRelaxator(draft, self.survey, solver)
                 relaxator.share = recipe.share

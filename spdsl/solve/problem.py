@@ -1,17 +1,22 @@
 """The front end's driver: text and data to a bound model and its normal form."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from spdsl.base.errors import Source, Span
 from spdsl.model.bind import BoundModel, bind
+from spdsl.model.evaluation import LARGE
 from spdsl.model.parameters import Inputs
 from spdsl.passes.centre import centred
 from spdsl.passes.form import NormalForm
-from spdsl.passes.normalise import normalise
+from spdsl.passes.normalise import normalise, normalise_partial
 from spdsl.passes.slack import without_implied
 from spdsl.passes.switches import with_switches_linked
+from spdsl.search.state import Judge
+from spdsl.structures.contract import Decline
+from spdsl.structures.low_rank.match import match
 from spdsl.syntax.parser import parse
 from spdsl.syntax.tree import Syntax
 
@@ -33,21 +38,47 @@ class Template:
     def compile(self, data: Mapping[str, Any] | None = None) -> "Problem":
         inputs = self.inputs.changed(data or {})
         model = bind(self.statements, inputs, Span(self.source, 0, 0))
-        return Problem(Template(self.source, self.statements, inputs), model, normalise(model))
+        problem = Problem(Template(self.source, self.statements, inputs), model)
+        if problem.searched != "partial":
+            problem.prepared("plain")  # what cannot be lowered is reported now
+        return problem
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     template: Template
     model: BoundModel
-    form: NormalForm
     _prepared: dict[str, NormalForm] = field(default_factory=dict, repr=False)
 
+    @cached_property
+    def form(self) -> NormalForm:
+        return normalise(self.model)
+
+    @cached_property
+    def partial(self) -> NormalForm | None:
+        """A form with only the entries that the model names, if it is a completion and nothing else."""
+        form = normalise_partial(self.model)
+        if form is None or form.partial is None or isinstance(found := match(form), Decline) or not found.exact:
+            return None
+        return replace(form, partial=replace(form.partial, unit=found.problem.scale))
+
+    @property
+    def searched(self) -> str:
+        """The name of the form that plain `solve` works on."""
+        is_large = any(variable.size > LARGE for variable in self.model.variables.values())
+        return "partial" if is_large and self.partial else "presolved"
+
     def prepared(self, name: str) -> NormalForm:
-        """`plain` for an export, `centred` for one relaxation, and `presolved` for the search."""
+        """`plain` for an export, `centred` for one relaxation, and `presolved` or `partial` for the search."""
+        if name == "partial" and self.partial:
+            return self.partial
         if name not in self._prepared:
             form = self.form
             for rewrite in PREPARATIONS[name]:
                 form = rewrite(form)
             self._prepared[name] = form
         return self._prepared[name]
+
+    def judge(self, name: str) -> Judge:
+        form = self.prepared(name)
+        return Judge(self.model, form, form if form.partial else self.form)

@@ -20,7 +20,7 @@ from spdsl.relaxations.intervals import IntervalRelaxator
 from spdsl.relaxations.relaxator import ConicRelaxator
 from spdsl.search.contract import Relaxator
 from spdsl.search.schedule import Schedule
-from spdsl.search.state import Judge, State
+from spdsl.search.state import State
 from spdsl.search.tree import Tree
 from spdsl.solve.options import Options, Progress
 from spdsl.solve.plugins import Plugins
@@ -42,9 +42,9 @@ class Run:
         self, problem: Problem, options: Options, deadline: Deadline, memory: Memory | None = None, form_name: str = ""
     ) -> None:
         self.problem, self.options, self._shown = problem, options, perf_counter()
-        self.form_name = form_name or ("centred" if options.relax else "presolved")
-        judge = Judge(problem.model, problem.prepared(self.form_name), problem.form)
-        self.state = State(judge, options.gap, deadline, options.effort)
+        searched = "presolved" if options.conic_solver else problem.searched
+        self.form_name = form_name or ("centred" if options.relax else searched)
+        self.state = State(problem.judge(self.form_name), options.gap, deadline, options.effort)
         self.schedule = Schedule(self.state, self._look_around)
         self.plugins = Plugins(self.state, options, self.schedule.leader, memory)
         self.earlier: list[Plugins] = []
@@ -79,7 +79,7 @@ class Run:
             return self.one_relaxation("convex")
         self._signs()
         aside: list[slack.Limit] = []
-        if not convex and not state.stopped and slack.limits(form):
+        if not convex and not state.stopped and slack.limits(form) and not self.plugins.suffices:
             self.schedule.open(self.plugins.heuristics, until=lambda: state.best is not None)
             aside = slack.far_from_binding(form, form.completed(state.best.point)) if state.best else []
         while not state.done:

@@ -118,7 +118,8 @@ def _solved(shared: Shared, chain: Iterable[_Point]) -> Iterator[tuple[int, Answ
         try:
             problem = _compiled(template, point)
             same_shapes = all(
-                name in last and last[name].shape == index.shape for name, index in problem.form.layout.items()
+                name in last and last[name].shape == node.shape[1 : 1 + node.axes]
+                for name, node in problem.model.variables.items()
             )
             row = strategy.solve(problem, options, memory, [last] * same_shapes)
             last = row.variables or last

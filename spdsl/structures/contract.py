@@ -26,6 +26,11 @@ class Structure:
         """It runs for every model, so it declines cheaply and leaves heavy work to the relaxators."""
         raise NotImplementedError
 
+    @property
+    def suffices(self) -> bool:
+        """Whether the general heuristics and the recipes could add nothing to its own methods in plain `solve`."""
+        return False
+
     def relaxators(self) -> list[Relaxator]:
         """New ones, for plain `solve`."""
         return []

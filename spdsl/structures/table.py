@@ -9,6 +9,7 @@ from spdsl.structures.chain.plugin import ChangePoints
 from spdsl.structures.contract import Decline, Memory, Structure
 from spdsl.structures.eigen.plugin import Eigen
 from spdsl.structures.least_squares.plugin import LeastSquares
+from spdsl.structures.low_rank.plugin import LowRank
 from spdsl.structures.min_card.plugin import MinCard
 from spdsl.structures.separable.plugin import Separable
 
@@ -20,6 +21,7 @@ STRUCTURES: tuple[type[Structure], ...] = (
     LeastSquares,
     Separable,
     MinCard,
+    LowRank,
 )
 
 
@@ -31,6 +33,8 @@ class Matches:
         self._found: dict[type[Structure], Structure | Decline] = {}
 
     def of(self, kind: type[S]) -> S | Decline:
+        if self.form.partial and kind is not LowRank:
+            return Decline("the form holds only part of a matrix")
         if kind not in self._found:
             try:
                 self._found[kind] = kind.match(self.form, self.memory)

@@ -29,6 +29,8 @@ CASES = {
     "simplex": ("fewest_errors", {}, {}),
     "box from a point": ("least_squares_penalized", {}, {"relax": "l1"}),
     "convex": ("basis_pursuit", {}, {}),
+    "known blocks": ("low_rank_completion", {}, {}),
+    "singular values": ("ridge_completion", {}, {}),
 }
 
 
@@ -166,7 +168,8 @@ def shuffled_rows(monkeypatch):
 @pytest.mark.parametrize("whole_blocks", [True, False], ids=["blocks", "rows"])
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_saved_results_outlive_a_change_in_a_recipes_rows(example, recipe, whole_blocks, shuffled_rows, tmp_path):
-    name = {"convex": "basis_pursuit", "nuclear": "low_rank_completion"}.get(recipe, "sparse_pca")
+    ranked = {"nuclear": "low_rank_completion", "matrix_perspective": "ridge_completion"}
+    name = {"convex": "basis_pursuit", **ranked}.get(recipe, "sparse_pca")
     name = "min_card_ball" if recipe in ("perspective", "boolean", "l1") else name
     result = example(name).solve(recipe, "clarabel")
     result.save(tmp_path / "r.json")

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from spdsl.base.anderson import Anderson
 from spdsl.base.arrays import Array, null_basis, peak
 from spdsl.base.clock import Deadline
 from spdsl.structures.eigen.covariance import every_eigenpair, top_eigenpairs
@@ -51,8 +52,7 @@ class Admm:
     def run(self, tolerance: float, deadline: Deadline, effort: float) -> float:
         """Step until the bounds on the working set meet. Returns the effort spent."""
         size, steps = self.state.size, 0
-        moves, changes, gram = np.zeros((MEMORY, size)), np.zeros((MEMORY, size)), np.zeros((MEMORY, MEMORY))
-        stored, last = 0, None
+        anderson = Anderson(size, MEMORY)
         while (
             self.upper - self.lower > tolerance * max(abs(self.lower), 1e-2)
             and steps * (size + 1000) < effort
@@ -63,26 +63,12 @@ class Admm:
             scaled = self._clipped(self.state)
             self.sparse = self.state - scaled
             self.lifted = self._on_spectraplex(self.sparse - scaled + self.entries / self.step, tolerance > ROUGH)
-            residual, image = (self.lifted - self.sparse).ravel(), (self.lifted + scaled).ravel()
-            length = residual @ residual
             if steps % CHECK_EVERY == 0:
                 self._measure(self.step * scaled)
                 if steps % (3 * CHECK_EVERY) == 0 and self._rebalance(scaled):
-                    stored, last = 0, None
+                    anderson.forget()
                     continue
-            if last is not None and stored and length > 4 * last[2]:  # the extrapolation went astray
-                self.state, stored, last = last[1].reshape(self.state.shape), 0, None
-                continue
-            state = image
-            if last is not None:
-                slot, stored = stored % MEMORY, stored + 1
-                changes[slot], moves[slot] = residual - last[0], image - last[1]
-                used = min(stored, MEMORY)
-                gram[slot, :used] = gram[:used, slot] = changes[:used] @ changes[slot]
-                damping = 1e-8 * gram[:used, :used].trace() + 1e-4 * length + 1e-300
-                damped = gram[:used, :used] + damping * np.eye(used)
-                state = image - np.linalg.solve(damped, changes[:used] @ residual) @ moves[:used]
-            self.state, last = state.reshape(self.state.shape), (residual, image, length)
+            self.state = anderson.next(self.lifted - self.sparse, self.lifted + scaled)
         return steps * (size + 1000.0)
 
     def _rebalance(self, scaled: Array) -> bool:
