@@ -15,6 +15,7 @@ for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS", "NUM
 
 os.environ["NUMBA_THREADING_LAYER"] = "workqueue"  # the only one that survives a fork
 
+import completion  # noqa: E402
 import optima  # noqa: E402
 import relaxations  # noqa: E402
 import tools  # noqa: E402
@@ -29,6 +30,7 @@ GROUPS = {
         *(relaxations.dspca, relaxations.eigen, relaxations.perspective, relaxations.min_card, relaxations.classifier),
         *(relaxations.strong, relaxations.compiling, relaxations.convex, relaxations.through_picos),
         *(optima.sparse_pca, optima.tall, optima.wide, optima.portfolios),
+        *(completion.completion, completion.covariance, completion.imputer),
         *(tools.components, tools.abess, tools.sweep, tools.command_line),
     )
 }

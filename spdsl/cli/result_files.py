@@ -88,6 +88,8 @@ def output_rows(fit: Fit, samples: Samples, chunks: Iterable[tuple[Array, Array]
         yield from zip(*names, *shown.T.tolist(), strict=True)
 
 
-def write_csv(path: Path | str, rows: Iterable[Sequence[Any]], inputs: Sequence[str] = ()) -> None:
+def write_csv(
+    path: Path | str, rows: Iterable[Sequence[Any]], inputs: Sequence[str] = (), separator: str = ","
+) -> None:
     with replacing(path, inputs) as scratch, scratch.open("w", encoding="utf-8", newline="") as stream:
-        csv_rows(rows, stream)
+        csv_rows(rows, stream, separator)

@@ -27,7 +27,7 @@ SHORT_RUN = 12  # cells; halving it further would cost more than it saves
 
 
 def split(text: str, name: str, fits: Fits) -> tuple[Rows, str]:
-    """The rows that hold anything, and the separator."""
+    """The rows, and the separator. A blank line is no row, but a line of separators is."""
     if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):
         separator, text = declared[1], text[declared.end() - 1 :]
     else:
@@ -42,7 +42,7 @@ def _rows(text: str, separator: str) -> Rows:
     if separator == " ":
         text = "\n".join(line.strip() for line in text.replace("\t", " ").split("\n"))
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    return [(reader.line_num, row) for row in reader if any(cell.strip() for cell in row)]
+    return [(reader.line_num, row) for row in reader if len(row) > 1 or "".join(row).strip()]
 
 
 def _separator(lines: list[str], name: str, fits: Fits) -> str:

@@ -104,8 +104,8 @@ def _changes_slowly(values: Array) -> bool:
 
 
 def refuse_huge_values(table: Table) -> None:
-    if peak(table.values) > LARGEST:
-        row, at = np.unravel_index(np.abs(table.values).argmax(), table.values.shape)
+    if not peak(table.values) <= LARGEST and (huge := np.abs(table.values) > LARGEST).any():
+        row, at = np.unravel_index(huge.argmax(), huge.shape)
         raise DataError(f"{table.cell_name(int(row), int(at))} is {table.values[row, at]:g}, too large to square")
 
 
@@ -117,7 +117,7 @@ def refuse_gap_codes(table: Table) -> None:
     coded = np.isin(values, GAP_CODES)
     for at in np.flatnonzero(coded.any(axis=0) & ~coded.all(axis=0)):
         row, rest = int(np.argmax(coded[:, at])), values[~coded[:, at], at]
-        if rest.min() > max(GAP_CODES) / 10:
+        if np.fmin.reduce(rest) > max(GAP_CODES) / 10:
             raise DataError(
                 f"{table.cell_name(row, int(at))} is {values[row, at]:g}, which looks like a code for a missing value",
                 hint="fill it in, delete the sample, or leave the column out with --except",

@@ -65,15 +65,23 @@ def read_table(
         array = read_array(file, member, key)
         table = as_table(array.T if transpose else array, name)
         return headed(table) if (named if header is None else header) else table
-    if file.suffix.lower() in (".xlsx", ".xlsm"):
-        rows, mark, notes = read_sheet(file, member, key)
-    else:
-        refuse_foreign(file)
-        require_memory(BYTES_PER_TEXT_BYTE * file.stat().st_size, f"reading {name}", hint="save it as .npy")
-        rows, separator = cells.split(read_text(file), name, fits)
-        mark, notes = cells.decimal_mark(rows, separator, name), []
+    rows, _, mark, notes = read_cells(file, member, key, fits)
+    rows = [(line, row) for line, row in rows if any(cell.strip() for cell in row)]
     table = tabulate(rows, mark, name, header, fits, named=named, transpose=transpose)
     return replace(table, notes=(*notes, *["commas are read as decimal marks"] * (mark == ","), *table.notes))
+
+
+def read_cells(
+    file: Path, member: str | None, key: str = "", fits: Fits = any_shape
+) -> tuple[cells.Rows, str, str, list[str]]:
+    """A text file or a sheet as it stands: its rows, its separator, its decimal mark, and notes."""
+    if file.suffix.lower() in (".xlsx", ".xlsm"):
+        rows, mark, notes = read_sheet(file, member, key)
+        return rows, ";" if mark == "," else ",", mark, notes
+    refuse_foreign(file)
+    require_memory(BYTES_PER_TEXT_BYTE * file.stat().st_size, f"reading {file}", hint="save it as .npy")
+    rows, separator = cells.split(read_text(file), str(file), fits)
+    return rows, separator, cells.decimal_mark(rows, separator, str(file)), []
 
 
 def headed(table: Table) -> Table:

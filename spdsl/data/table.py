@@ -154,7 +154,8 @@ class Table:
             raise DataError(f"{cell} is infinite")
         if at in self.words and (word := str(self.words[at][row])).lower() not in MISSING:
             raise DataError(f'{cell} is "{word[:40]}", not a number', hint="correct the cell, or leave its column out")
-        raise DataError(f"{cell} is missing", hint="fill it in; in a model, a `partial` parameter may have gaps")
+        hint = "fill it in, as `spdsl impute` does; in a model, a `partial` parameter may have gaps"
+        raise DataError(f"{cell} is missing", hint=hint)
 
     @cached_property
     def _all_finite(self) -> bool:

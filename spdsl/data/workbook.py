@@ -15,7 +15,7 @@ Grid = list[list[Any]]
 
 
 def read_sheet(file: Path, member: str | None, key: str) -> tuple[cells.Rows, str, list[str]]:
-    """The rows that hold anything, the decimal mark that their numbers are written with, and notes."""
+    """The rows, the decimal mark that their numbers are written with, and notes."""
     from openpyxl import load_workbook
 
     with library_errors(file), file.open("rb") as stream, ignoring_warnings(UserWarning):  # of styles that it drops
@@ -35,7 +35,7 @@ def read_sheet(file: Path, member: str | None, key: str) -> tuple[cells.Rows, st
     width = max(map(len, grid))
     notes = [f'read the sheet "{title}"'] if len(filled) > 1 and not member else []
     rows = [[_text(value, mark) for value in row] + [""] * (width - len(row)) for row in grid]
-    return [(at + 1, row) for at, row in enumerate(rows) if "".join(row).strip()], mark, notes
+    return list(enumerate(rows, start=1)), mark, notes
 
 
 def _rows(sheet: Any) -> Any:

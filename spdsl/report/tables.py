@@ -3,14 +3,12 @@
 import csv
 import html
 import io
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from spdsl.base.errors import printable, without_controls
-
-NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
+from spdsl.data.cells import NUMERIC
 
 
 def figure(value: Any, digits: int = 7) -> str:
@@ -62,7 +60,7 @@ def as_html(rows: Sequence[Sequence[Any]], header: bool = True) -> str:
     )
 
 
-def csv_rows(rows: Iterable[Sequence[Any]], stream: Any) -> None:
+def csv_rows(rows: Iterable[Sequence[Any]], stream: Any, separator: str = ",") -> None:
     """A leading apostrophe keeps a spreadsheet from running a label as a formula."""
     # Even down a pipe, standard output often ends at a terminal. A file keeps its labels as they are.
     shown = printable if stream.isatty() else without_controls if stream is sys.stdout else str
@@ -70,10 +68,10 @@ def csv_rows(rows: Iterable[Sequence[Any]], stream: Any) -> None:
     def safe(cell: Any) -> Any:
         if not isinstance(cell, str):
             return cell
-        risky = cell.lstrip()[:1] in tuple("=+-@") and not NUMBER.fullmatch(cell)
+        risky = cell.lstrip()[:1] in tuple("=+-@") and not NUMERIC.fullmatch(cell)
         return shown(f"'{cell}" if risky else cell)
 
-    csv.writer(stream, lineterminator="\n").writerows([safe(cell) for cell in row] for row in rows)
+    csv.writer(stream, delimiter=separator, lineterminator="\n").writerows([safe(cell) for cell in row] for row in rows)
 
 
 def as_csv(rows: Iterable[Sequence[Any]]) -> str:

@@ -14,7 +14,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from spdsl.analysis.plan import METHODS
-from spdsl.estimators import MSC, SNV, BestSubsetRegressor, QuadraticClassifier, SavitzkyGolay, SparsePCA
+from spdsl.estimators import (
+    MSC,
+    SNV,
+    BestSubsetRegressor,
+    LowRankImputer,
+    QuadraticClassifier,
+    SavitzkyGolay,
+    SparsePCA,
+)
 
 random = np.random.default_rng(0)
 X = random.normal(size=(40, 3)) @ random.normal(size=(3, 9)) + random.normal(size=(40, 9)) + 5
@@ -34,6 +42,7 @@ def best_variance(matrix, subsets):
         SavitzkyGolay(0, 1, 0),
         SparsePCA(),
         BestSubsetRegressor(),
+        LowRankImputer(),
         QuadraticClassifier(),
         QuadraticClassifier(linear=True, gamma=1.0),
     ],
