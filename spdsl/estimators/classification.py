@@ -5,13 +5,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from spdsl.analysis import class_plots
 from spdsl.analysis.classifier import fit_classifier
 from spdsl.analysis.design import Design
 from spdsl.base.arrays import Array
 from spdsl.estimators.convergence import warn_unfinished
+from spdsl.estimators.inputs import new_samples, seed_of, validated
 
 
 class QuadraticClassifier(ClassifierMixin, BaseEstimator):
@@ -47,7 +47,7 @@ class QuadraticClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """`groups` keeps replicates together while the form, the components and gamma are chosen."""
-        X, y = validate_data(self, X, y, dtype=float)
+        X, y = validated(self, X, y)
         check_classification_targets(y)
         design = Design(
             linear=self.linear,
@@ -59,7 +59,7 @@ class QuadraticClassifier(ClassifierMixin, BaseEstimator):
             components=self.n_components,
             nonzeros=self.n_nonzero,
             time_limit=self.time_limit,
-            seed=self.random_state or 0,
+            seed=seed_of(self.random_state),
         )
         self._fitted = fit_classifier(X, y, design, None if groups is None else np.asarray(groups))
         self.classes_, self.gamma_, self.surfaces_ = self._fitted.classes, self._fitted.gamma, self._fitted.surfaces
@@ -69,21 +69,17 @@ class QuadraticClassifier(ClassifierMixin, BaseEstimator):
             warn_unfinished(self, self._fitted.shortfall)
         return self
 
-    def _checked(self, X: Any) -> Array:
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False, dtype=float)
-
     def decision_function(self, X: Any) -> Array:
-        X = self._checked(X)
+        X = new_samples(self, X)
         decided = self._fitted.decide(self._fitted.features(X))
         return decided[:, 1] if len(self.classes_) == 2 else decided
 
     def predict(self, X: Any) -> Array:
-        X = self._checked(X)
+        X = new_samples(self, X)
         return self._fitted.predict(X)
 
     def plot(self, X: Any, y: Any) -> Any:
         """A Matplotlib figure of these samples: among the decision regions, or with over two features, by margin."""
-        X = self._checked(X)
+        X = new_samples(self, X)
         names = tuple(getattr(self, "feature_names_in_", ())) or None
         return class_plots.boundary(self._fitted, X, np.asarray(y), names)

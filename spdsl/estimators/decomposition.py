@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from spdsl.analysis.components import find_components
 from spdsl.analysis.paths import penalty_for
@@ -16,6 +16,7 @@ from spdsl.analysis.steps import steps_in
 from spdsl.base.arrays import Array
 from spdsl.data.samples import Samples
 from spdsl.estimators.convergence import warn_unfinished
+from spdsl.estimators.inputs import labels_of, seed_of, validated
 
 
 class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -61,11 +62,11 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             shared=self.shared,
             bands=self.bands,
             time_limit=self.time_limit,
-            seed=self.random_state or 0,
+            seed=seed_of(self.random_state),
         )
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        samples = Samples.of(validate_data(self, X, dtype=float, ensure_min_samples=1 if self.covariance else 2))
+        samples = Samples.of(validated(self, X, ensure_min_samples=1 if self.covariance else 2))
         prepare = given_covariance if self.covariance else moments
         self._preparation, self._covariance, _ = prepare(samples, steps_in(self.preprocess))
         found = find_components(self._covariance, self._plan())
@@ -76,8 +77,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.adjusted_variance_ratio_, self.pca_variance_ratio_ = found.adjusted_ratio, found.pca_ratio
         self.reconstructed_variance_ratio_ = found.reconstructed_ratio
         self.explained_variance_ratio_ = np.diff(found.reconstructed_ratio, prepend=0.0)
-        names = getattr(self, "feature_names_in_", np.arange(samples.width))
-        self.support_ = [names[row != 0].tolist() for row in self.components_]
+        self.support_ = [labels_of(self, np.flatnonzero(row)) for row in self.components_]
         self._n_features_out = len(self.components_)
         for note in found.notes:
             warnings.warn(f"SparsePCA: {note}", UserWarning, stacklevel=2)
@@ -89,12 +89,19 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
-        return self._preparation(validate_data(self, X, reset=False, dtype=float)) @ self.weights_.T
+        return self._preparation(validated(self, X, reset=False)) @ self.weights_.T
+
+    def inverse_transform(self, X: Any) -> Array:
+        """Each variable's regression on the scores. Centring and scaling are undone; steps such as SNV cannot be."""
+        check_is_fitted(self)
+        covariances = self._covariance.times(self.weights_)
+        slopes = np.linalg.lstsq(covariances @ self.weights_.T, covariances)[0]
+        return check_array(X, dtype=float) @ slopes * self._preparation.scale + self._preparation.mean
 
     def score(self, X: Any, y: Any = None) -> float:
         """The share of these samples' variation that lies in the span of the loadings."""
         check_is_fitted(self)
-        prepared = self._preparation(validate_data(self, X, reset=False, dtype=float))
+        prepared = self._preparation(validated(self, X, reset=False))
         return float(
             np.square(prepared @ np.linalg.pinv(self.components_) @ self.components_).sum()
             / (np.square(prepared).sum() or 1.0)

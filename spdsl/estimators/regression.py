@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from spdsl.api.model import parse
 from spdsl.base.arrays import Array
@@ -12,6 +11,7 @@ from spdsl.base.clock import Deadline
 from spdsl.base.errors import SolveError
 from spdsl.data.preprocess import center
 from spdsl.estimators.convergence import warn_unfinished
+from spdsl.estimators.inputs import labels_of, new_samples, validated
 from spdsl.report.tables import percent
 from spdsl.solve.options import Options
 
@@ -55,7 +55,7 @@ class BestSubsetRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         deadline = Deadline.after(Options(time_limit=self.time_limit).time_limit)
-        X, y = validate_data(self, X, y, dtype=float, y_numeric=True)
+        X, y = validated(self, X, y, y_numeric=True)
         y = y.astype(float)
         budget = (
             self.n_nonzero if self.n_nonzero is not None else DEFAULT_NONZEROS if self.penalty is None else X.shape[1]
@@ -70,7 +70,7 @@ class BestSubsetRegressor(RegressorMixin, BaseEstimator):
             raise SolveError("no fit was found within the time limit")
         self.coef_ = result["beta"]
         self.intercept_ = float(y.mean() - X.mean(axis=0) @ self.coef_) if self.fit_intercept else 0.0
-        self.support_ = getattr(self, "feature_names_in_", np.arange(X.shape[1]))[self.coef_ != 0].tolist()
+        self.support_ = labels_of(self, np.flatnonzero(self.coef_))
         self.objective_, self.bound_, self.gap_, self.status_ = (
             result.objective,
             result.bound,
@@ -82,5 +82,4 @@ class BestSubsetRegressor(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> Array:
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False, dtype=float) @ self.coef_ + self.intercept_
+        return new_samples(self, X) @ self.coef_ + self.intercept_
