@@ -5,7 +5,8 @@ from contextlib import suppress
 import numpy as np
 
 from spdsl.base.arrays import Array
-from spdsl.structures.eigen.covariance import Covariance, top_eigenpairs
+from spdsl.structures.eigen.covariance import Covariance
+from spdsl.structures.eigen.eigenpairs import top_eigenpairs
 
 LANCZOS_FROM = 1000  # rows; from here a full reduction takes over 0.1 s, and cannot be stopped
 

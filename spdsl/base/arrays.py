@@ -13,6 +13,7 @@ EPS = float(np.finfo(float).eps)
 TINY = float(np.finfo(float).tiny)
 ROUNDING = 64 * EPS  # of its terms' size: the most that rounding is taken to do to a sum
 FEW_COLUMNS = 0.05  # of a matrix: copying so few is quicker than reading them all
+DEPENDENT = 1e-12  # a singular value of unit columns that rounding explains
 NO_INDEX: Array = np.zeros(0, dtype=np.intp)
 
 
@@ -41,11 +42,21 @@ def is_definite(matrix: Array) -> bool:
     return True
 
 
+def range_basis(columns: Array, dependent: float = DEPENDENT) -> Array:
+    """An orthonormal basis of the columns' span."""
+    left, values, _ = np.linalg.svd(_unit_columns(columns), full_matrices=False)
+    return left[:, values > dependent]
+
+
 def null_basis(columns: Array) -> Array:
-    """An orthonormal basis of the vectors orthogonal to the columns."""
+    """An orthonormal basis of the vectors orthogonal to the columns. It is nearly square, so mind the side."""
+    left, values, _ = np.linalg.svd(_unit_columns(columns))
+    return left[:, int((values > DEPENDENT).sum()) :]
+
+
+def _unit_columns(columns: Array) -> Array:
     lengths = np.linalg.norm(columns, axis=0)
-    left, values, _ = np.linalg.svd(columns[:, lengths > 0] / lengths[lengths > 0])
-    return left[:, int((values > 1e-12).sum()) :]
+    return columns[:, lengths > 0] / lengths[lengths > 0]
 
 
 def runs(starts: Array, counts: Array) -> Array:

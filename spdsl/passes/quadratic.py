@@ -152,14 +152,14 @@ class Quadratic:
         return (whole + whole.T) / 2
 
     def hessian_on(self, variables: Array) -> Array:
-        """H's rows and columns for some sorted unknowns, without forming the rest."""
+        """H's rows and columns for some unknowns, without forming the rest."""
         inside = np.isin(variables, self.index)
         own = np.searchsorted(self.index, variables[inside])
         block = np.diag(self.diagonal[own])
         if self.matrix is not None:
             block += dense(self.matrix[own][:, own])
         if self.factor is not None:
-            columns = self.factor if len(own) == len(self.index) else self.factor[:, own]
+            columns = self.factor if np.array_equal(variables, self.index) else self.factor[:, own]
             if len(self.weights) and np.ptp(self.weights) == 0:  # then BLAS works out only one triangle
                 block += dense(columns.T @ columns) * self.weights[0]
             else:

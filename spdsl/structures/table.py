@@ -8,6 +8,7 @@ from spdsl.search.contract import Relaxator
 from spdsl.structures.chain.plugin import ChangePoints
 from spdsl.structures.contract import Decline, Memory, Structure
 from spdsl.structures.eigen.plugin import Eigen
+from spdsl.structures.eigen.ratio_plugin import Ratio
 from spdsl.structures.least_squares.plugin import LeastSquares
 from spdsl.structures.low_rank.plugin import LowRank
 from spdsl.structures.min_card.plugin import MinCard
@@ -18,6 +19,7 @@ S = TypeVar("S", bound=Structure)
 STRUCTURES: tuple[type[Structure], ...] = (
     ChangePoints,
     Eigen,
+    Ratio,
     LeastSquares,
     Separable,
     MinCard,

@@ -12,12 +12,13 @@ PROGRAM = """
 import spdsl
 from spdsl.cli.main import main
 from spdsl.base import jit
-from spdsl.structures.eigen import pivots
+from spdsl.structures.eigen import pivot_loops
 import numpy as np
 
 assert "site" in spdsl.__file__
 assert main(["examples", "sparse_pca"]) == main(["solve", "sparse_pca.spd", "--plot", "x.png"]) == 0
-assert jit.compiled(pivots._sum_of_largest)(np.array([1.0, 3.0, 2.0]), 2, np.zeros(3)) == (5, 13, 2)
+jit.compiled(pivot_loops._keep_largest)(np.array([1.0, 3.0, 2.0]), heap := np.zeros(2))
+assert heap.tolist() == [2, 3]
 """
 
 

@@ -20,6 +20,8 @@ POLYHEDRON = {"A": (WALLS := random.normal(size=(20, 12))), "b": WALLS @ random.
 # With a loose gap or one relaxation, a result leaves room for a forged claim to be false.
 CASES = {
     "pivots": ("sparse_pca", {}, {}),
+    "ratio": ("sparse_cca", {"k": 3}, {}),
+    "shared": ("shared_components", {}, {}),
     "dspca": ("sparse_pca", {}, {"relax": "dspca"}),
     "eigen": ("sparse_pca_penalized", {}, {"relax": "eigen"}),
     "conic": ("sparse_pca", {}, {"relax": "shor"}),

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import random_logic
 import random_models
+import random_ratios
 
 import spdsl
 from spdsl.relaxations.table import RECIPES
@@ -17,7 +18,7 @@ from spdsl.solve.options import Options
 
 DRAWS = [
     pytest.param(families, seed, id=f"{families.__name__}-{seed}")
-    for families, few in ((random_models, 66), (random_logic, 36))
+    for families, few in ((random_models, 66), (random_logic, 36), (random_ratios, 30))
     for seed in range(int(os.environ.get("SPDSL_TEST_MODELS", few)))
 ]
 

@@ -5,8 +5,8 @@ import numpy as np
 from spdsl.base.anderson import Anderson
 from spdsl.base.arrays import Array, null_basis, peak
 from spdsl.base.clock import Deadline
-from spdsl.structures.eigen.covariance import every_eigenpair, top_eigenpairs
 from spdsl.structures.eigen.dspca_dual import DspcaDual, DspcaProblem, top_or_hoped
+from spdsl.structures.eigen.eigenpairs import every_eigenpair, top_eigenpairs
 
 MOST_STEPS = 20_000
 CHECK_EVERY = 10

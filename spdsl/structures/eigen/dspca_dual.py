@@ -13,7 +13,8 @@ import numpy as np
 
 from spdsl.base.arrays import Array, is_definite, peak
 from spdsl.base.clock import NEVER, Deadline
-from spdsl.structures.eigen.covariance import Covariance, top_eigenpairs
+from spdsl.structures.eigen.covariance import Covariance
+from spdsl.structures.eigen.eigenpairs import top_eigenpairs
 
 MOST_COUPLED = 4000  # rows of S - U that are decomposed together
 

@@ -8,9 +8,11 @@ from spdsl.base.arrays import Array, dense, peak, with_fixed_sign
 from spdsl.conic.duality import Bound
 from spdsl.model.atoms import Magnitude
 from spdsl.passes.form import NormalForm
+from spdsl.passes.quadratic import Quadratic
 from spdsl.passes.sparsity import Sparsity, balls, not_zero, side_constraints, sparsity
 from spdsl.structures.contract import Decline
 from spdsl.structures.eigen.covariance import Covariance, SparseEigen
+from spdsl.structures.eigen.eigenpairs import ENTRY_SECONDS, PRODUCT_SECONDS, begin
 
 LARGEST_POSITIVE_PART = 4000  # variables; it is a second dense matrix
 
@@ -22,13 +24,13 @@ class Sphere:
     form: NormalForm
     index: Array
     scale: Array
-    solid: bool  # a ball, not a sphere
+    solid: bool  # zero is feasible, as in a ball
     problem: SparseEigen
     unit: float
     counts: Sparsity
-    l1_limit: float  # on ||y||_1^2
     dropped: list[str]
-    dropped_beside_l1: list[str]
+    l1_limit: float = np.inf  # on ||y||_1^2
+    dropped_beside_l1: tuple[str, ...] = ()
 
     @property
     def exact(self) -> bool:
@@ -40,11 +42,9 @@ class Sphere:
         orthogonal = self.problem.orthogonal
         return self.problem.budget < 1 or len(self.index) <= (0 if orthogonal is None else orthogonal.shape[1])
 
-    def to_form(self, value: float) -> Bound:
+    def to_form(self, value: float, certified: bool = True) -> Bound:
         """A limit on the problem's value over unit vectors, as a bound on the form."""
-        return Bound(
-            self.form.objective.constant - self.unit * (max(value, 0.0) if self.solid else value), certified=True
-        )
+        return Bound(self.form.objective.constant - self.unit * (max(value, 0.0) if self.solid else value), certified)
 
     def from_form(self, value: float) -> float:
         return (self.form.objective.constant - value) / self.unit
@@ -53,6 +53,7 @@ class Sphere:
         return self.form.point_with(self.index, y / self.scale)
 
     def candidates(self, y: Array) -> list[Array]:
+        """A constraint that was left out may allow only one sign."""
         y = with_fixed_sign(y) if len(y) else y
         signs = (1.0,) if self.exact else (1.0, -1.0)
         return [self.point(share * y + 0.0) for share in ((*signs, 0.0) if self.solid else signs)]
@@ -76,75 +77,72 @@ def match(form: NormalForm) -> Sphere | Decline:
     if not around:
         return Decline("needs ||x||_2 == r or ||x||_2 <= r, over all the unknowns in the objective")
     ball = min(around, key=lambda each: (not each.sphere, -each.scale.min()))
-    if objective.offset.any() or not form.is_indicator[objective.linear.cols].all() or (form.cost < 0).any():
+    if not is_form_and_counts(form):
         return Decline("the objective has terms other than a quadratic form and card")
     free = not_zero(form, ball.index)
     index, scale = ball.index[free], ball.scale[free]
-    covariance, unit = _covariance(form, index, scale)
+    covariance, unit = covariance_of(objective, -1.0, index, scale)
     counts = sparsity(form, index)
-    rows = form.equalities
-    homogeneous = rows.within(form.mask(ball.index)) & (rows.const == 0)
-    problem = SparseEigen(
-        covariance,
-        counts.budget,
-        counts.penalty / unit,
-        _orthonormal(rows[np.flatnonzero(homogeneous)].without(~form.mask(index)).dense(index) / scale),
-    )
+    homogeneous = form.equalities.within(form.mask(ball.index)) & (form.equalities.const == 0)
     dropped = others = side_constraints(form, counts, homogeneous, ball)
     limit, limiting = _l1_limit(form, index, scale)
     if limiting.any():
         summed = form.mask(form.inequalities[np.flatnonzero(limiting)].cols)
         rest = replace(form, epigraphs=tuple(each for each in form.epigraphs if not summed[each.output].all()))
         others = side_constraints(rest, replace(counts, rows=counts.rows | limiting), homogeneous, ball)
+    equations = equations_of(form, homogeneous, index, scale)
     return Sphere(
         form=form,
         index=index,
         scale=scale,
         solid=not ball.sphere,
-        problem=problem,
+        problem=SparseEigen(covariance, counts.budget, counts.penalty / unit, equations),
         unit=unit,
         counts=counts,
-        l1_limit=limit,
         dropped=dropped,
-        dropped_beside_l1=others,
+        l1_limit=limit,
+        dropped_beside_l1=tuple(others),
     )
 
 
-def _covariance(form: NormalForm, index: Array, scale: Array) -> tuple[Covariance, float]:
-    """Minus the objective's matrix in the unit ball's coordinates, divided by its largest entry; and that entry."""
+def is_form_and_counts(form: NormalForm) -> bool:
+    """Whether the objective is a quadratic form, a constant and charges for indicators."""
     objective = form.objective
-    used = form.mask(index)[objective.index]
-    places = np.searchsorted(index, objective.index[used])
+    charges_only = form.is_indicator[objective.linear.cols].all() and (form.cost >= 0).all()
+    return bool(charges_only and not objective.offset.any())
+
+
+def covariance_of(function: Quadratic, sign: float, index: Array, scale: Array) -> tuple[Covariance, float]:
+    """The matrix of `sign * function` in `scale * z[index]`, divided by its largest entry; and that entry."""
+    used = np.isin(function.index, index)
+    places = np.searchsorted(index, function.index[used])
     whole = used.all() and len(places) == len(index)
-    if (
-        objective.matrix is None
-        and objective.factor is not None
-        and not objective.diagonal.any()
-        and (objective.weights < 0).all()
-    ):
-        unit = peak(objective.curvature[used] / scale[places] ** 2) or 1.0
-        factor = dense(objective.factor) * np.sqrt(-objective.weights / unit)[:, None]
+    only_squares = function.factor is not None and function.matrix is None and not function.diagonal.any()
+    if only_squares and (sign * function.weights > 0).all():
+        unit = peak(function.curvature[used] / scale[places] ** 2) or 1.0
+        factor = dense(function.factor) * np.sqrt(sign * function.weights / unit)[:, None]
         if not whole:
             factor, own = np.zeros((len(factor), len(index))), factor
             factor[:, places] = own[:, used]
         factor /= scale
         return Covariance(factor=factor), unit
-    matrix = objective.hessian
+    begin((ENTRY_SECONDS + PRODUCT_SECONDS * len(function.weights)) * len(index) ** 2)
+    matrix = function.hessian
     if not whole:
         matrix = np.zeros((len(index), len(index)))
-        matrix[np.ix_(places, places)] = objective.hessian[np.ix_(used, used)]
+        matrix[np.ix_(places, places)] = function.hessian[np.ix_(used, used)]
     if len(index) and np.ptp(scale) > 0:
         matrix = matrix * np.outer(scale[0] / scale, scale[0] / scale)
     top = peak(matrix) or 1.0
-    return Covariance(matrix / -top), top / float(scale[0] if len(index) else 1.0) ** 2
+    return Covariance(matrix / (sign * top)), top / float(scale[0] if len(index) else 1.0) ** 2
 
 
-def _orthonormal(rows: Array) -> Array | None:
-    lengths = np.linalg.norm(rows, axis=1)
-    if not lengths.any():
+def equations_of(form: NormalForm, used: Array, index: Array, scale: Array) -> Array | None:
+    """As columns, some equations with no constant, in `scale * z[index]`."""
+    if not used.any():
         return None
-    _, values, right = np.linalg.svd(rows[lengths > 0] / lengths[lengths > 0, None], full_matrices=False)
-    return right[values > 1e-8].T * np.reshape(rows.any(axis=0), (-1, 1))
+    rows = form.equalities[np.flatnonzero(used)].without(~form.mask(index)).dense(index) / scale
+    return rows.T if rows.any() else None
 
 
 def _l1_limit(form: NormalForm, index: Array, scale: Array) -> tuple[float, Array]:

@@ -1,13 +1,11 @@
-"""The exact search for sparse PCA.
+"""The exact search for sparse eigenvalues.
 
-No k variables have variance above theta exactly when every k x k principal submatrix of `theta I - S` is
-semidefinite. The search tests that by pivoting. A node holds the Schur complement C over the remaining candidates,
-with room for r more. Let `N_ij = |C_ij| / sqrt((theta - C_ii)(theta - C_jj))`, and let g_i and q_i be the sum of row
-i's r - 1 largest entries and of their squares. A violating set T holds an i with `g_i > 1` (Gershgorin), and has
-`sum q_i > r / (r - 1)` (Frobenius) and a trace above theta.
-
-The record lists each node's number of pivots and the pivots; then, for each that has a child, its place among them and
-that child's record; and then `END`, or `STOPPED` and the place from which the rest was handed back.
+No k variables have `x'Sx >= theta x'Wx` exactly when every k x k principal submatrix of `theta W - S` is definite.
+The search tests that by pivoting. A node holds the Schur complement `level I - C` over the remaining candidates, with
+room for r more. Let `N_ij = |C_ij| / sqrt((level - C_ii)(level - C_jj))`, and let g_i and q_i be the sum of row i's
+r - 1 largest entries and of their squares. A violating set holds an i with `g_i > 1` (Gershgorin), and a variable from
+outside any set on which the node's matrix is definite; the shorter of those two lists gives the pivots. It also has
+`sum q_i > r / (r - 1)` (Frobenius) and a trace above the level, and those tests thin out each pivot's child.
 """
 
 from dataclasses import dataclass
@@ -15,172 +13,126 @@ from dataclasses import dataclass
 import numpy as np
 
 from spdsl.base.arrays import Array
-from spdsl.base.jit import helper, kernel
+from spdsl.base.clock import check_time
+from spdsl.base.jit import kernel
+from spdsl.base.limits import fits
+from spdsl.structures.eigen.claim import END, STOPPED, Claim
+from spdsl.structures.eigen.pivot_loops import LEAST_PIVOT, definite_last, next_child, rank_candidates
 
-INTERPRETED_WORK = 300_000  # matrix entries visited before Numba is worth loading
-END, STOPPED = -1, -2
-NODE_WORK = 1500
-SECONDS_PER_ENTRY = 5e-9
-SLACK = 1 - 1e-10  # every test errs on the side of searching
-
-
-@helper
-def _sum_of_largest(values: Array, count: int, buffer: Array) -> tuple[float, float, float]:
-    """Of nonnegative values: the sum of the `count` largest, the sum of their squares, and the least of them."""
-    if count <= 0:
-        return 0.0, 0.0, np.inf
-    buffer[:count] = 0.0
-    for value in values:  # a heap with its least entry on top
-        if value > buffer[0]:
-            at = 0
-            while 2 * at + 1 < count:
-                child = 2 * at + 1
-                if child + 1 < count and buffer[child + 1] < buffer[child]:
-                    child += 1
-                if buffer[child] >= value:
-                    break
-                buffer[at] = buffer[child]
-                at = child
-            buffer[at] = value
-    total = squares = 0.0
-    for at in range(count):
-        total += buffer[at]
-        squares += buffer[at] * buffer[at]
-    return total, squares, buffer[0]
+# Work is counted in matrix entries visited.
+SECONDS_PER_ENTRY = 3e-9
+NODE_WORK = 4000  # Python's share of a node
+PAIR_WORK = 0.15  # pairs are tried in a vectorised loop
+FACTOR_WORK = 0.1  # and factorisations are in BLAS
+HEAP_ROOM = 20  # with room for this many, keeping each row's largest entries doubles the work
+INTERPRETED_WORK = 300_000  # before Numba is worth loading
+CALL_WORK = 4_000_000  # in one call of a loop, which cannot look at the clock
+MOST_FACTORISED = 1500  # candidates; one factorisation of more takes seconds
+LARGEST = 6000  # variables; the root alone takes a second here
+MOST_MATRICES = 12  # of the root's size are held at once, since children shrink as the search goes down
 
 
-def _rank_candidates(matrix: Array, theta: float, room: int) -> tuple[Array, int, Array]:
-    """The candidates by falling g, how many of them have `g > 1`, and q in that order."""
-    size = len(matrix)
-    scale, row, buffer = np.empty(size), np.empty(size), np.empty(room)
-    sums, squares = np.empty(size), np.empty(size)
-    for i in range(size):
-        scale[i] = 1 / np.sqrt(theta - matrix[i, i])
-    leaders = 0
-    for i in range(size):
-        for j in range(size):
-            row[j] = abs(matrix[i, j]) * scale[j]
-        row[i] = 0.0
-        total, squared, _ = _sum_of_largest(row, room - 1, buffer)
-        sums[i], squares[i] = -total * scale[i], squared * scale[i] * scale[i]
-        if -sums[i] > SLACK:
-            leaders += 1
-    order = np.argsort(sums, kind="mergesort")
-    return order, leaders, squares[order]
-
-
-def _next_child(
-    matrix: Array, order: Array, squares: Array, first: int, leaders: int, theta: float, floor: float, room: int
-) -> tuple[int, int, Array, Array]:
-    """The first pivot from `first` on that the tests leave: its place, a violator or -1, its child and candidates."""
-    size = len(order)
-    diagonal, buffer, kept = np.empty(size), np.empty(room), np.empty(size, np.int64)
-    for at in range(first, leaders):
-        pivot, later = order[at], size - at - 1
-        weight = 1 / (theta - matrix[pivot, pivot])
-        for j in range(later):
-            other = order[at + 1 + j]
-            entry = matrix[other, other] + weight * matrix[pivot, other] ** 2
-            if entry >= theta:
-                return at, other, np.empty((0, 0)), kept[:0]
-            diagonal[j] = entry - floor if floor > -np.inf else 0.0
-        if room == 2:
-            continue
-        trace, _, least_entry = _sum_of_largest(diagonal[:later], room - 2, buffer)
-        spread, _, least_square = _sum_of_largest(squares[at + 1 :], room - 2, buffer)
-        trace_needed = SLACK * (theta - floor) - trace if floor > -np.inf else -np.inf
-        spread_needed = SLACK * room / (room - 1) - squares[at] - spread
-        count = 0
-        for j in range(later):
-            if (
-                min(diagonal[j], least_entry) >= trace_needed
-                and min(squares[at + 1 + j], least_square) >= spread_needed
-            ):
-                kept[count] = order[at + 1 + j]
-                count += 1
-        if count > 1:
-            child, column = np.empty((count, count)), np.empty(count)
-            for j in range(count):
-                column[j] = matrix[pivot, kept[j]]
-            for i in range(count):
-                for j in range(count):
-                    child[i, j] = matrix[kept[i], kept[j]] + weight * column[i] * column[j]
-            return at, -1, child, kept[:count]
-    return leaders, -1, np.empty((0, 0)), kept[:0]
+def can_search(variables: int, budget: int) -> bool:
+    return variables <= LARGEST and fits(8.0 * variables**2 * min(MOST_MATRICES, 3 + budget))
 
 
 @dataclass(slots=True, eq=False)
 class _Node:
     matrix: Array
+    metric: Array | None
     variables: Array
+    groups: Array
+    rooms: Array
     chosen: tuple[int, ...]
-    order: Array
-    leaders: int
+    order: Array  # of the candidates; the pivots come first
+    pivots: int
     squares: Array
     next: int = 0
 
 
 class PivotTest:
-    """Do some `room` variables or fewer have variance theta or more? It can pause, and hand back what it has left.
+    """Proves a claim, or finds a `violator`. It can pause, and hand back what it has left."""
 
-    `floor` is at most the matrix's smallest eigenvalue, and may be minus infinity.
-    """
-
-    def __init__(self, matrix: Array, floor: float, theta: float, room: int, spent: float = 0.0) -> None:
+    def __init__(self, claim: Claim, spent: float = 0.0) -> None:
         """`spent` is the effort of earlier tests, which counts towards loading Numba."""
-        self.floor, self.theta, self.room, self.nodes = floor, theta, room, 1
+        self.claim, self.nodes = claim, 1
         self.violator: Array | None = None
         self.record: list[int] = []
         self._stack: list[_Node] = []
-        self._entries, self._earlier = matrix.size, spent / SECONDS_PER_ENTRY + len(matrix) ** 3
-        if room > 0 and len(matrix) and np.diag(matrix).max() >= theta:
-            self.violator = np.array([np.diag(matrix).argmax()])
-        elif room > 1 and len(matrix) > 1:
-            self._enter(np.ascontiguousarray(matrix), np.arange(len(matrix)), ())
+        self._work = 0.0
+        self._earlier_work = spent / SECONDS_PER_ENTRY + len(claim.matrix) ** 3
+        diagonal = np.diag(claim.matrix)
+        if claim.room > 0 and diagonal.max(initial=-np.inf) >= claim.level:
+            self.violator = np.array([diagonal.argmax()])
+        elif claim.room > 1 and len(diagonal) > 1:
+            self._enter(np.ascontiguousarray(claim.matrix), claim.metric, np.arange(len(diagonal)), claim.rooms, ())
 
     @property
     def effort(self) -> float:
-        return self._entries * SECONDS_PER_ENTRY * (1 + self.room / 40)
+        return self._work * SECONDS_PER_ENTRY
 
     @property
     def running(self) -> bool:
         return bool(self._stack) and self.violator is None
 
     @property
-    def _large(self) -> bool:
-        return self._earlier + self._entries > INTERPRETED_WORK
+    def _is_large(self) -> bool:
+        return self._earlier_work + self._work > INTERPRETED_WORK
 
-    def _enter(self, matrix: Array, variables: Array, chosen: tuple[int, ...]) -> None:
-        order, leaders, squares = kernel(_rank_candidates, self._large)(matrix, self.theta, self.room - len(chosen))
-        self.record += [leaders, *variables[order[:leaders]].tolist()] if leaders else [0, END]
-        if leaders:
-            self._stack.append(_Node(matrix, variables, chosen, order, leaders, squares))
+    def _enter(
+        self, matrix: Array, metric: Array | None, variables: Array, rooms: Array, chosen: tuple[int, ...]
+    ) -> None:
+        level, room, groups = self.claim.level, self.claim.room - len(chosen), self.claim.groups[variables]
+        order, pivots, squares = kernel(rank_candidates, self._is_large)(matrix, level, groups, rooms, room)
+        self._work += NODE_WORK + matrix.size * (1 + room / HEAP_ROOM)
+        if pivots and metric is not None and len(matrix) <= MOST_FACTORISED:
+            check_time(SECONDS_PER_ENTRY * FACTOR_WORK * len(matrix) ** 3)
+            # The group with the most ways to fill its room is kept whole if it can be, and so is never branched on.
+            preferred = groups == np.argmax(rooms * np.log1p(np.bincount(groups, minlength=len(rooms))))
+            other_order, fewer = kernel(definite_last, self._is_large)(matrix, level, metric, preferred)
+            self._work += 2 * NODE_WORK + matrix.size * (2 + FACTOR_WORK * (len(matrix) - fewer))
+            if fewer < pivots:
+                order, pivots = other_order, fewer
+        self.record += [pivots, *variables[order[:pivots]].tolist()] if pivots else [0, END]
+        if pivots:
+            self._stack.append(_Node(matrix, metric, variables, groups, rooms, chosen, order, pivots, squares))
 
     def advance(self, effort: float) -> None:
-        limit = self.effort + effort
+        claim, limit = self.claim, self.effort + effort
         while self.running and self.effort < limit:
             node = self._stack[-1]
-            at, other, child, kept = kernel(_next_child, self._large)(
+            size, room = len(node.order), claim.room - len(node.chosen)
+            tried = min(node.pivots - node.next, 1 + CALL_WORK // size**2 if room == 3 else size)
+            passed, violated, others, child, pairs = kernel(next_child, self._is_large)(
                 node.matrix,
-                node.order,
+                claim.level,
+                claim.floor,
+                node.groups,
+                node.rooms,
+                room,
+                node.order[node.next :],
                 node.squares,
-                node.next,
-                node.leaders,
-                self.theta,
-                self.floor,
-                self.room - len(node.chosen),
+                tried,
             )
-            self._entries += (at - node.next) * len(node.order)
-            self.record.append(END if at >= node.leaders else at)
-            if at >= node.leaders:
+            self._work += 2 * (passed + 1) * size + PAIR_WORK * pairs
+            node.next += passed
+            if violated:
+                self.violator = np.array([*node.chosen, *node.variables[[node.order[node.next], *others]]])
+            elif passed < tried:
+                self._descend(node, others, child)
+            elif node.next == node.pivots:
+                self.record.append(END)
                 self._stack.pop()
-                continue
-            node.next, chosen = at + 1, (*node.chosen, node.variables[node.order[at]])
-            if other >= 0:
-                self.violator = np.array([*chosen, node.variables[other]])
-                return
-            self.nodes, self._entries = self.nodes + 1, self._entries + child.size + NODE_WORK
-            self._enter(child, node.variables[kept], chosen)
+
+    def _descend(self, node: _Node, kept: Array, child: Array) -> None:
+        pivot, rooms, metric = node.order[node.next], node.rooms.copy(), node.metric
+        self.record.append(node.next)
+        self.nodes, node.next = self.nodes + 1, node.next + 1
+        rooms[node.groups[pivot]] -= 1
+        if metric is not None:
+            column, length = metric[pivot, kept], max(metric[pivot, pivot], LEAST_PIVOT)
+            metric = metric.take(kept, 0).take(kept, 1) - column[:, None] * (column / length)
+        self._enter(child, metric, node.variables[kept], rooms, (*node.chosen, node.variables[pivot]))
 
     def hand_back(self) -> list[tuple[Array, Array]]:
         """Ends the test. For each part that is left: the variables that it holds, and those that it may add."""

@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 
 from spdsl.base.arrays import Array
-from spdsl.base.limits import fits
 from spdsl.passes.form import NormalForm
 from spdsl.passes.sparsity import strongest
 from spdsl.search.contract import Checked, Checker, Heuristic, Relaxator, Step
@@ -18,11 +17,11 @@ from spdsl.structures.contract import Decline, Memory, Structure
 from spdsl.structures.eigen import points
 from spdsl.structures.eigen.checker import check_pivots
 from spdsl.structures.eigen.engines import DspcaEngine, PsiEngine
-from spdsl.structures.eigen.exact import Fact, Ladder, PivotRelaxator
-from spdsl.structures.eigen.limits import worthwhile
+from spdsl.structures.eigen.exact import PivotRelaxator, Proven, SteppedBound
 from spdsl.structures.eigen.match import Sphere, match
+from spdsl.structures.eigen.pivots import can_search
+from spdsl.structures.eigen.subproblem import worthwhile
 
-LARGEST = 6000  # variables; the search holds dense matrices of this side
 ENGINE_SHARES = 0.6, 0.1  # for the relaxation that suits the model, and for the other
 RANDOM_STARTS = 8
 
@@ -31,8 +30,8 @@ RANDOM_STARTS = 8
 class Eigen(Structure):
     name = "eigen"
     sphere: Sphere
-    known: tuple[Fact, ...]
-    learnt: list[Fact]
+    known: tuple[Proven, ...]
+    learnt: list[Proven]
 
     @classmethod
     def match(cls, form: NormalForm, memory: Memory) -> Self | Decline:
@@ -54,10 +53,15 @@ class Eigen(Structure):
         sphere, problem = self.sphere, self.sphere.problem
         side = 0 if sphere.infeasible else len(worthwhile(problem, np.arange(len(sphere.index))))
         found: list[Relaxator] = []
-        if side <= LARGEST and fits(8.0 * side**2 * min(12, 3 + problem.budget)):
-            found = [PivotRelaxator(sphere, "pivots", self.known, self.learnt), Ladder(sphere, "ladder")]
+        if can_search(side, problem.budget):
+            search = PivotRelaxator(sphere, "eigen/pivots", self.known, self.learnt)
+            search.refits = True
+            found = [search, SteppedBound(sphere, "eigen/steps")]
             if self._positive:
-                found += [PivotRelaxator(self._positive, "positive_pivots"), Ladder(self._positive, "positive_ladder")]
+                found += [
+                    PivotRelaxator(self._positive, "eigen/positive_pivots"),
+                    SteppedBound(self._positive, "eigen/positive_steps"),
+                ]
         for recipe, share in zip(
             ("eigen", "dspca") if problem.penalty else ("dspca", "eigen"), ENGINE_SHARES, strict=True
         ):

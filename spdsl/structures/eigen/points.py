@@ -14,6 +14,7 @@ POWER_STEPS = 12
 DRAWS_KEPT = 3
 LONG_SUPPORT = 30  # beyond this, power steps settle a support sooner than swaps, and starts seldom disagree
 SWAPS_TRIED = 4
+WEAKEST = 12  # of the loadings are candidates to leave
 TIE = 1e-11  # values closer than this are equal, so that rounding never decides between two supports
 
 
@@ -21,14 +22,14 @@ TIE = 1e-11  # values closer than this are equal, so that rounding never decides
 class Component:
     value: float
     support: Array
-    loadings: Array
+    loadings: Array  # for a ratio, a row for each component
 
     def beats(self, other: "Component") -> bool:
         return self.value - other.value > TIE * abs(self.value) if np.isfinite(self.value) else False
 
     def vector(self, size: int) -> Array:
-        whole = np.zeros(size)
-        whole[self.support] = self.loadings
+        whole = np.zeros((*self.loadings.shape[:-1], size))
+        whole[..., self.support] = self.loadings
         return whole
 
 
@@ -163,7 +164,7 @@ def swaps(problem: SparseEigen, current: Component, deadline: Deadline = NEVER) 
     covariance, penalty = problem.covariance, problem.penalty
     while np.isfinite(current.value) and not deadline.passed:
         support, x = current.support, current.loadings
-        weakest = np.argsort(np.abs(x), kind="stable")[:12]
+        weakest = np.argsort(np.abs(x), kind="stable")[:WEAKEST]
         image = covariance.times(current.vector(covariance.size)[None])[0]
         if problem.orthogonal is not None:
             multipliers = np.linalg.lstsq(problem.orthogonal[support], image[support] - (image[support] @ x) * x)[0]
