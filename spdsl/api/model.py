@@ -17,6 +17,7 @@ from spdsl.base.files import PathLike, read_json, read_text, replacing
 from spdsl.base.limits import MAX_MODEL_BYTES
 from spdsl.conic.formats import format_for
 from spdsl.conic.program import ConeProgram
+from spdsl.data.bundles import Data, by_name
 from spdsl.model.parameters import Inputs
 from spdsl.proof import saved
 from spdsl.proof.verify import Verification, verify
@@ -38,15 +39,18 @@ BOX_GAIN = 1e-5  # relative; a smaller gain is the solver's noise
 Rows = TypeVar("Rows", Comparison, Sweep)
 
 
-def load(path: PathLike, data: Mapping[str, Any] | None = None) -> "Model":
-    """Read a .spd file. `data` gives or overrides parameters: numbers, lists, arrays, pandas objects or paths."""
+def load(path: PathLike, data: Data = None) -> "Model":
+    """Read a .spd file. `data` gives or overrides parameters: numbers, lists, arrays, pandas objects or paths.
+
+    It may also be the path of an .npz, .mat or .xlsx file, which gives every parameter that it names.
+    """
     file = Path(path)
     if os.path.isfile(file) and file.stat().st_size > MAX_MODEL_BYTES:
         raise model_too_long(str(file))
     return Model(Template.of(read_text(file), str(file), Inputs({}, file.parent)).compile(data))
 
 
-def parse(text: str, data: Mapping[str, Any] | None = None) -> "Model":
+def parse(text: str, data: Data = None) -> "Model":
     """Like `load`, for a model's text. Its paths are relative to the working folder."""
     return Model(Template.of(text, "<model>", Inputs({}, Path())).compile(data))
 
@@ -71,8 +75,9 @@ class Model:
     def __repr__(self) -> str:
         return explain.as_text({self.problem.template.source.name: explain.model_lines(self.problem.model)})
 
-    def with_data(self, data: Mapping[str, Any] | None = None, /, **more: Any) -> "Model":
-        return Model(self.problem.template.compile({**(data or {}), **more}))
+    def with_data(self, data: Data = None, /, **more: Any) -> "Model":
+        template = self.problem.template
+        return Model(template.compile(by_name(data, template.parameters) | more))
 
     def solve(
         self,

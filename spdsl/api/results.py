@@ -3,18 +3,25 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, TypeVar, overload
 
+import numpy as np
+
 from spdsl.base.arrays import Array
-from spdsl.base.errors import suggestion
+from spdsl.base.clock import Deadline
+from spdsl.base.errors import SolveError, suggestion
 from spdsl.base.files import PathLike, write_text
+from spdsl.model.evaluation import Evaluation
 from spdsl.proof import saved
 from spdsl.report import figures, plots, results
 from spdsl.report.tables import aligned, as_csv, as_html
-from spdsl.solve.answer import Answer
+from spdsl.solve.answer import Answer, plain
 from spdsl.solve.compare import Declined
+from spdsl.solve.duals import duals, priced
 from spdsl.solve.problem import Problem
 
+DUALS_GRACE = 0.25  # seconds, out of the half second by which a solve may pass its limit
 Row = TypeVar("Row", bound="Result | Declined")
 
 
@@ -24,14 +31,42 @@ def input_files(problem: Problem) -> list[str]:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Result(Answer):
-    """Every field of the JSON result is an attribute, and `result["x"]` is a variable's value."""
+    """Every field of the JSON result is an attribute, and `result["x"]` is a variable's or a `let`'s value."""
 
     problem: Problem
 
     def __getitem__(self, name: str) -> Array:
-        if name not in self.variables:
-            raise KeyError(f"no value for {name}: {suggestion(name, self.variables) or f'the status is {self.status}'}")
-        return self.variables[name]
+        if name in self.variables:
+            return self.variables[name]
+        lets = self.problem.model.lets if self.variables else {}
+        if name not in lets:
+            hint = suggestion(name, [*self.variables, *lets]) or f"the status is {self.status}"
+            raise KeyError(f"no value for {name}: {hint}")
+        node = self._solved.model.lets[name]
+        return np.array(Evaluation([node], self.variables).value(node)).reshape(node.own_shape)
+
+    @cached_property
+    def _solved(self) -> Problem:
+        """A sweep's row has data of its own."""
+        return self.problem.template.compile(self.data) if self.data else self.problem
+
+    @cached_property
+    def duals(self) -> dict[str, Array]:
+        """For each named constraint, the objective's change for a unit rise in its right side, on this support.
+
+        They take one more solve, so they are worked out when first asked for, in what is left of the time limit.
+        """
+        if not (self.variables and priced(self.problem)):
+            return {}
+        try:
+            return duals(self._solved, self.variables, Deadline.after(self.seconds_left + DUALS_GRACE))
+        except SolveError as error:
+            self.notes.append(f"there are no duals: {error.message}")
+            return {}
+
+    def to_dict(self) -> dict[str, Any]:
+        rates = plain(self.duals)  # first, since it may add a note
+        return {**super().to_dict(), "duals": rates}
 
     def __repr__(self) -> str:
         return results.result_text(self)

@@ -11,12 +11,15 @@ import numpy as np
 from cyclopts import Parameter
 
 from spdsl.base.errors import DataError, ModelError, without_controls
+from spdsl.data.bundles import offered_by
 from spdsl.solve.sweep import require_few
 from spdsl.syntax import tree
 from spdsl.syntax.parser import parse
 
 ModelPath = Annotated[str, Parameter(help="The .spd file.")]
-Data = Annotated[list[str] | None, Parameter(help="NAME=VALUE or NAME=FILE; may be repeated.")]
+Data = Annotated[
+    list[str] | None, Parameter(help="NAME=VALUE, NAME=FILE, or a file of named arrays or sheets; may be repeated.")
+]
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON value.")]
 Relax = Annotated[str | None, Parameter(help="A recipe, a cone (sdp, socp, lp) or auto.")]
 Solver = Annotated[str | None, Parameter(help="native, clarabel, scs, cvxopt, or another that `spdsl solvers` lists.")]
@@ -52,9 +55,11 @@ def _assignments(items: Sequence[str] | None, example: str) -> dict[str, str]:
 
 
 def data_values(items: Sequence[str] | None) -> dict[str, Any]:
-    return {
-        name: _value(name, text) for name, text in _assignments(items, "--data k=5 or --data A=spectra.csv").items()
-    }
+    """A value that is given by name overrides that in a file of several, and a later file an earlier one."""
+    files = [item for item in items or () if os.path.isfile(item) or ("=" not in item and os.path.splitext(item)[1])]
+    named = _assignments([item for item in items or () if item not in files], "--data k=5 or --data A=spectra.csv")
+    offered = {name: member for file in files for name, member in offered_by(file).items()}
+    return offered | {name: _value(name, text) for name, text in named.items()}
 
 
 def _value(name: str, text: str) -> Any:

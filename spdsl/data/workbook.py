@@ -38,6 +38,13 @@ def read_sheet(file: Path, member: str | None, key: str) -> tuple[cells.Rows, st
     return list(enumerate(rows, start=1)), mark, notes
 
 
+def sheet_titles(file: Path) -> tuple[str, ...]:
+    from openpyxl import load_workbook
+
+    with library_errors(file), file.open("rb") as stream, ignoring_warnings(UserWarning):
+        return tuple(load_workbook(stream, read_only=True).sheetnames)
+
+
 def _rows(sheet: Any) -> Any:
     sheet.reset_dimensions()  # some programs record the wrong size
     return sheet.iter_rows()

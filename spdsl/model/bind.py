@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from spdsl.base.arrays import Labels
+from spdsl.base.arrays import Array, Labels
 from spdsl.base.errors import DataError, ModelError, Span, suggestion
 from spdsl.base.limits import require_memory
 from spdsl.base.process_state import room_for_nesting
@@ -13,7 +13,7 @@ from spdsl.model import algebra, atoms
 from spdsl.model.arguments import data_of, whole_scalars
 from spdsl.model.constraints import Constraint, Disjunction, constraints_of
 from spdsl.model.expressions import Binder
-from spdsl.model.loops import TOP, Scope, each
+from spdsl.model.loops import Scope, each_at_top
 from spdsl.model.nodes import Apply, Gather, Node, Variable, describe, walk
 from spdsl.model.parameters import Inputs, Parameters
 from spdsl.syntax import tree
@@ -21,16 +21,27 @@ from spdsl.syntax import tree
 BYTES_PER_VALUE = 16  # of an unknown, in the best point and in one that is tried against it
 
 
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """A constraint as it was written, and what it came to in some passes of its loop."""
+
+    syntax: tree.Constraint
+    passes: Array
+    constraints: list[Constraint]
+
+
 @dataclass(eq=False)
 class BoundModel:
     parameters: dict[str, Node] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
+    lets: dict[str, Node] = field(default_factory=dict)
     dimensions: dict[str, int] = field(default_factory=dict)
     labels: dict[str, tuple[Labels, Labels]] = field(default_factory=dict)  # of each variable
     sense: str = "minimize"
     objective: Node | None = None
     constraints: list[Constraint] = field(default_factory=list)
     disjunctions: list[Disjunction] = field(default_factory=list)
+    statements: list[Statement] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # the file that each parameter was read from
     notes: list[str] = field(default_factory=list)
 
@@ -125,7 +136,7 @@ class _Statements:
                     self._variable(declared, attributes)
             case tree.Let(name=name, value=value):
                 self._check_new(name, statement.span)
-                self.binder.names[name] = self.binder.bind(value).mentioned(statement.span)
+                self.binder.names[name] = self.model.lets[name] = self.binder.bind(value).mentioned(statement.span)
             case tree.Objective():
                 self._objective(statement)
             case tree.SubjectTo(first=first):
@@ -142,8 +153,10 @@ class _Statements:
             label = statement.name or statement.span.text
             return constraints_of(statement.body, label, lambda syntax: self.binder.bind(syntax, scope))
 
-        for found, _ in each(self.binder, statement.loops, TOP, bound):
-            self.model.constraints += [one for one in found if isinstance(one, Constraint)]
+        for found, passes in each_at_top(self.binder, statement.loops, bound):
+            constraints = [one for one in found if isinstance(one, Constraint)]
+            self.model.statements.append(Statement(statement, passes, constraints))
+            self.model.constraints += constraints
             self.model.disjunctions += [one for one in found if isinstance(one, Disjunction)]
 
     def _check_new(self, name: str, span: Span, dimensions: Sequence[tree.Syntax] = ()) -> None:

@@ -30,6 +30,7 @@ class Constraint:
     span: Span
     members: Array | None = None
     ends: tuple[Array | float, Array | float] | None = None
+    rise: float = 0.0  # of a comparison: what the value gains when the right side rises by 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +97,7 @@ def _pairs(chain: tree.Comparison, bind: Bind) -> list[tuple[Node, tree.Name, No
 def _compared(left: Node, kind: str, right: Node, label: str) -> Constraint:
     span = left.span.to(right.span)
     algebra.common_shape([left, right], span)
-    if kind in (">=", "<<"):
+    if turned := kind in (">=", "<<"):
         left, right, kind = right, left, {">=": "<=", "<<": ">>"}[kind]
     if kind == ">>":
         for side, other in ((left, right), (right, left)):
@@ -105,7 +106,7 @@ def _compared(left: Node, kind: str, right: Node, label: str) -> Constraint:
                     "a matrix is ordered against a matrix, or against 0", side.span, f"write {side.span.text} * eye(n)"
                 )
             require_symmetric(side, "a semidefinite order")
-    return Constraint(kind, algebra.add([left, right], (1.0, -1.0), span), label, span)
+    return Constraint(kind, algebra.add([left, right], (1.0, -1.0), span), label, span, rise=1.0 if turned else -1.0)
 
 
 def _clauses(logic: tree.Syntax, negated: bool, bind: Bind) -> list[Clause]:

@@ -46,6 +46,16 @@ def each(
 
     Each result comes with the outer pass that each of its own passes belongs to.
     """
+    scope, parents = _entered(binder, loops, outer)
+    return [(result, parents[passes]) for result, passes in _by_shape(scope, body)]
+
+
+def each_at_top(binder: "Binder", loops: Sequence[tree.Loop], body: Callable[[Scope], T]) -> list[tuple[T, Array]]:
+    """For a statement's own loops. Each result comes with the numbers of its passes."""
+    return _by_shape(_entered(binder, loops, TOP)[0], body)
+
+
+def _entered(binder: "Binder", loops: Sequence[tree.Loop], outer: Scope) -> tuple[Scope, Array]:
     scope, parents = outer, np.arange(outer.passes)
     for loop in loops:
         if loop.name in binder.names or loop.name in scope.indices:
@@ -60,8 +70,8 @@ def each(
             require_memory(BYTES_PER_PASS * float(len(kept)), f"the loop over {loop.name}", loop.values.span)
             scope, parents = scope.only(kept), parents[kept]
         if scope.passes == 0:
-            return []
-    return [(result, parents[passes]) for result, passes in _by_shape(scope, body)]
+            break
+    return scope, parents
 
 
 def _by_shape(scope: Scope, body: Callable[[Scope], T]) -> list[tuple[T, Array]]:

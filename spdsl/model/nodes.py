@@ -55,6 +55,12 @@ class Node:
     def is_vector(self) -> bool:
         return 1 in self.shape[1:]
 
+    @property
+    def own_shape(self) -> tuple[int, ...]:
+        """As a user's array has it: a scalar has no axis, and a vector one."""
+        _, rows, columns = self.shape
+        return (rows, columns) if self.matrix or columns > 1 else (rows,) * (rows > 1)
+
     def places(self) -> Array:
         """Each entry's position in the flattened value."""
         require_memory(32.0 * self.size, self.span.text, self.span)

@@ -39,6 +39,7 @@ class Answer:
     solver_failed: bool = False
     interrupted: bool = False
     allowed_gap: float | None = None
+    seconds_left: float = 0.0  # of the time limit
     effort: float = 0.0  # counted, in nominal seconds
     data: dict[str, Any] | None = None  # in a sweep, this row's parameter values
 

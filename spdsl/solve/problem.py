@@ -1,11 +1,10 @@
 """The front end's driver: text and data to a bound model and its normal form."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 from spdsl.base.errors import Source, Span
+from spdsl.data.bundles import Data, by_name
 from spdsl.model.bind import BoundModel, bind
 from spdsl.model.evaluation import LARGE
 from spdsl.model.parameters import Inputs
@@ -18,7 +17,7 @@ from spdsl.search.state import Judge
 from spdsl.structures.contract import Decline
 from spdsl.structures.low_rank.match import match
 from spdsl.syntax.parser import parse
-from spdsl.syntax.tree import Syntax
+from spdsl.syntax.tree import Param, Syntax
 
 PREPARATIONS = {"plain": (), "centred": (centred,), "presolved": (with_switches_linked, without_implied, centred)}
 
@@ -35,8 +34,12 @@ class Template:
     def of(text: str, name: str, inputs: Inputs) -> "Template":
         return Template(Source(name, text), parse(text, name), inputs)
 
-    def compile(self, data: Mapping[str, Any] | None = None) -> "Problem":
-        inputs = self.inputs.changed(data or {})
+    @property
+    def parameters(self) -> list[str]:
+        return [each.declared.name for each in self.statements if isinstance(each, Param)]
+
+    def compile(self, data: Data = None) -> "Problem":
+        inputs = self.inputs.changed(by_name(data, self.parameters))
         model = bind(self.statements, inputs, Span(self.source, 0, 0))
         problem = Problem(Template(self.source, self.statements, inputs), model)
         if problem.searched != "partial":

@@ -42,6 +42,7 @@ def solve(problem: Problem, options: Options, memory: Memory | None = None, star
     with np.errstate(all="ignore"):
         answer = _answer(run) if run else Answer("unknown", problem.model.sense)
     answer.labels, answer.interrupted, answer.allowed_gap = problem.model.labels, interrupted, options.gap
+    answer.seconds_left = 0.0 if interrupted else deadline.remaining
     if interrupted or (deadline.passed and answer.status in ("feasible", "unknown")):
         answer.notes.append(
             f"{'interrupted' if interrupted else 'the time limit was reached'}; this is the best so far"
