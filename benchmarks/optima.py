@@ -11,7 +11,7 @@ GAP = 1e-4
 proven = partial(solved, status="optimal")
 
 
-def _scip(build):
+def scip(build):
     import pyscipopt
 
     def work():
@@ -50,7 +50,7 @@ def sparse_pca():
             model.setObjective(value, "maximize")
             return 1.0
 
-        group.rows.append(race(f"{case}, k = 5", proven("sparse_pca", {"Sigma": matrix, "k": 5}), _scip(build), 90))
+        group.rows.append(race(f"{case}, k = 5", proven("sparse_pca", {"Sigma": matrix, "k": 5}), scip(build), 90))
     return group
 
 
@@ -78,7 +78,7 @@ def portfolios():
                 model.setObjective(risk)
                 return scale
 
-            group.rows.append(race(f"port{number}, k = {count}", proven(inputs.PORTFOLIO, data), _scip(build), 15))
+            group.rows.append(race(f"port{number}, k = {count}", proven(inputs.PORTFOLIO, data), scip(build), 15))
     return group
 
 

@@ -15,6 +15,7 @@ for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS", "NUM
 
 os.environ["NUMBA_THREADING_LAYER"] = "workqueue"  # the only one that survives a fork
 
+import combinatorial  # noqa: E402
 import completion  # noqa: E402
 import optima  # noqa: E402
 import relaxations  # noqa: E402
@@ -31,6 +32,7 @@ GROUPS = {
         *(relaxations.strong, relaxations.compiling, relaxations.convex, relaxations.through_picos),
         *(optima.sparse_pca, optima.tall, optima.wide, optima.portfolios),
         *(completion.completion, completion.covariance, completion.imputer),
+        *(combinatorial.max_cut, combinatorial.change_points),
         *(tools.components, tools.abess, tools.sweep, tools.command_line),
     )
 }

@@ -8,6 +8,7 @@ import numpy as np
 
 from spdsl.backends import driver
 from spdsl.backends.highs_backend import Simplex
+from spdsl.backends.working_set import Cuts
 from spdsl.base.arrays import Array, group_maxima
 from spdsl.base.clock import Deadline
 from spdsl.conic.duality import DualPoint, aimless
@@ -21,7 +22,7 @@ AGREEMENT = 1e-7  # of that size: a checked bound further below the simplex meth
 
 
 class Session:
-    """A linear program keeps its basis; any other keeps its scaling."""
+    """A linear program keeps its basis; any other keeps its scaling, and the lazy inequalities that it has needed."""
 
     def __init__(self, program: ConeProgram, solver: str | None = None) -> None:
         self.program, self.solver = program, solver
@@ -35,6 +36,10 @@ class Session:
         rows = self.program.rows  # without their constants, so that a row and its negative stay opposite
         peaks = group_maxima(rows.rows, np.abs(rows.vals) * found.columns[rows.cols], len(rows), 0.0)
         return replace(found, rows=1 / np.where(peaks > 0, peaks, 1.0))
+
+    @cached_property
+    def _cuts(self) -> Cuts:
+        return Cuts(self.program)
 
     @cached_property
     def _simplex(self) -> Simplex:
@@ -59,7 +64,10 @@ class Session:
         found = self._by_simplex(restricted, deadline, enough, warm) if self.is_linear else None
         if found and self._stands(found, restricted, deadline, enough):
             return found
-        return driver.solve(restricted, self.solver, deadline, accuracy, enough, persistent, self.scaling)
+        part = self._cuts.awake_part(restricted)
+        found = driver.solve(part, self.solver, deadline, accuracy, enough, persistent, self.scaling)
+        self._cuts.revise(restricted, found, accuracy)
+        return found
 
     def roughly(self, restricted: ConeProgram, deadline: Deadline, accuracy: float) -> driver.Solution:
         """A point and a dual, whether or not they give a bound."""

@@ -1,15 +1,17 @@
-"""Solve a program whose solution is mostly zero, on a growing set of the cones that its recipe marked as lazy.
+"""Solve a program on a growing set of the cones and inequalities that its recipe marked as lazy.
 
-A lazy cone holds trivially while its off-diagonal rows are zero, so it sleeps until a solution uses them. A sleeping
-row is written as zero. Each round is thus a relaxation of the program, and its dual point is one of the program's.
+A lazy cone holds trivially while its off-diagonal rows are zero, so it sleeps until a solution uses them. A lazy
+inequality sleeps until one breaks it. A sleeping row is written as zero. Each round is thus a relaxation of the
+program, and its dual point is one of the program's.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from spdsl.backends import driver
-from spdsl.base.arrays import Array, group_sums
+from spdsl.base.arrays import Array, group_sums, largest
 from spdsl.base.clock import Deadline
 from spdsl.conic.cones import triangle
 from spdsl.conic.program import ConeProgram
@@ -19,10 +21,59 @@ FEWEST_LAZY_ROWS = 400
 MOST_AWAKE = 0.4  # of the lazy rows; beyond this the whole program is as quick
 ROUNDS = 8
 NEGLIGIBLE = 1e-4  # of a row's usual size
+CUT_ROUNDS = 25
+CUTS_PER_SIDE = 8  # of the semidefinite block, woken in one round
+ROUGH = 1e-4  # the accuracy of a round that only finds the next cuts
+BROKEN = 10  # times the accuracy, of an inequality's terms
+SLACK = 0.03  # of its terms: an inequality with this much room goes back to sleep
+
+
+class Cuts:
+    """The lazy inequalities of a program, and which of them are awake."""
+
+    def __init__(self, program: ConeProgram) -> None:
+        self.lazy = program.lazy_rows & (np.arange(len(program.rows)) < program.cones.linear)
+        self.asleep, self._rested = self.lazy.copy(), np.zeros(len(self.lazy), dtype=bool)
+        self._most = CUTS_PER_SIDE * int(program.cones.semidefinite.max(initial=np.sqrt(2 * program.size)))
+
+    def awake_part(self, program: ConeProgram) -> ConeProgram:
+        return replace(program, rows=(program.rows * ~self.asleep).merged()) if self.asleep.any() else program
+
+    def revise(self, program: ConeProgram, found: driver.Solution, accuracy: float) -> bool:
+        """Wake those that the solution breaks most. Returns whether there were any."""
+        if found.point is None or found.units is None or not self.lazy.any():
+            return False
+        room = program.rows.at(found.point) / program.rows.term_sizes(found.units)
+        broken = np.flatnonzero(self.asleep & (room < -BROKEN * accuracy))
+        resting = self.lazy & ~self.asleep & ~self._rested & (room > SLACK)  # once each, or the rounds could cycle
+        self._rested |= resting
+        self.asleep |= resting
+        self.asleep[broken[largest(-room[broken], self._most)]] = False
+        return len(broken) > 0
+
+
+def _with_cuts(
+    program: ConeProgram, cuts: Cuts, solve_to: Callable[[ConeProgram, float], driver.Solution], accuracy: float
+) -> driver.Solution:
+    best, effort, goal = driver.Solution(), 0.0, max(accuracy, ROUGH)
+    for _ in range(CUT_ROUNDS):
+        found = solve_to(cuts.awake_part(program), goal)
+        effort += found.effort
+        if not cuts.revise(program, found, goal):
+            if goal == accuracy or found.point is None:
+                break
+            goal = accuracy
+        best = replace(found, error=np.inf) if found.bound.value >= best.bound.value else best
+    else:
+        found = best
+    fell_short = best.bound.value > found.bound.value and not found.settled(100 * accuracy)
+    return replace(best if fell_short else found, effort=effort)
 
 
 def solve(program: ConeProgram, solver: str | None, deadline: Deadline, accuracy: float) -> driver.Solution:
-    asleep = lazy = program.lazy_rows
+    if (cuts := Cuts(program)).lazy.sum() >= FEWEST_LAZY_ROWS:
+        return _with_cuts(program, cuts, lambda part, goal: driver.solve(part, solver, deadline, goal), accuracy)
+    asleep = lazy = program.lazy_rows & ~cuts.lazy
     best = driver.Solution(SOLVER)
     for _ in range(ROUNDS if solver in (None, SOLVER) and lazy.sum() >= FEWEST_LAZY_ROWS else 0):
         partial = replace(program, rows=(program.rows * (~asleep).astype(float)).merged())

@@ -328,6 +328,8 @@ class DenseAffine(Affine):
         if np.array_equal(variables, self.columns):
             return self.block
         require_memory(8.0 * len(self) * len(variables), "this matrix")
+        if not np.isin(self.columns, variables).all():  # the other columns hold only zeros
+            return super().dense(variables)
         result = np.zeros((len(self), len(variables)))
         result[:, np.searchsorted(variables, self.columns)] = self.block
         return result

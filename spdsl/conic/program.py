@@ -22,7 +22,7 @@ class Block:
     maths: str
     kind: str
     rows: int
-    lazy: bool = False  # most of its off-diagonal rows are expected to be zero at the solution
+    lazy: bool = False  # at the solution, most of its inequalities should be slack, or its off-diagonal rows zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,8 +142,8 @@ class Builder:
     def zero(self, rows: Affine, maths: str) -> None:
         self._add("zero", rows, NO_INDEX, maths)
 
-    def nonneg(self, rows: Affine, maths: str) -> None:
-        self._add("nonneg", rows, NO_INDEX, maths)
+    def nonneg(self, rows: Affine, maths: str, lazy: bool = False) -> None:
+        self._add("nonneg", rows, NO_INDEX, maths, lazy)
 
     def norms(self, limits: Affine, entries: Affine, groups: Array, maths: str) -> None:
         """`||entries in group g|| <= limits[g]`."""

@@ -18,10 +18,17 @@ STRONG_ROWS = (
     "products of linear bounds; in a ball, sum_j X_ij^2 <= X_ii * u_i, ||X||_1 <= sum(u) and (sum_j "
     "|X_ij|)^2 <= k * X_ii * u_i"
 )
+TRIANGLES = "triangle inequalities on the two-valued unknowns, added as they are broken"
+TRIANGLE_ENTRIES = 1.0  # for each cube of their count: as many coefficients as take the time that their rounds do
 
 
 def _recipe(
-    context: Context, add_rows: Callable[[Lifting], None], maths: Sequence[str], density: float, semidefinite: bool
+    context: Context,
+    add_rows: Callable[[Lifting], None],
+    maths: Sequence[str],
+    density: float,
+    semidefinite: bool,
+    lazy_entries: float = 0.0,
 ) -> Relaxation | Decline:
     form, found = context.form, context.survey
     side = len(lifting.lifted_unknowns(form))
@@ -33,7 +40,7 @@ def _recipe(
         add_rows(lifted)
         return lifted.finish()
 
-    entries = found.entries + density * side**2 + float(side) * form.equalities.count
+    entries = found.entries + lazy_entries + density * side**2 + float(side) * form.equalities.count
     relaxation = Relaxation([LIFT, *maths], build, entries, found.sides + [side + 1] * semidefinite, context.unranked())
     relaxation.read = lambda point, request: lifting.hints(
         form, point, relaxation.program.names[_name(relaxation.program)], request
@@ -54,18 +61,21 @@ def shor(context: Context) -> Relaxation | Decline:
     return _recipe(context, rows, ["[1, x'; x, X] >> 0", "x_i^2 <= X_ii * u_i"], 1.5, semidefinite=True)
 
 
-def _strong_rows(lifted: Lifting) -> None:
+def _strong_rows(lifted: Lifting, lazy_products: bool = False) -> None:
     lifted.add_perspectives()
-    lifted.add_products()
+    lifted.add_products(lazy_products)
     lifted.add_ball_rows()
 
 
 def strong(context: Context) -> Relaxation | Decline:
     def rows(lifted: Lifting) -> None:
         lifted.add_semidefinite(lazy=lifted.in_sparse_balls)
-        _strong_rows(lifted)
+        _strong_rows(lifted, lazy_products=two_valued == lifted.side)  # the diagonal then bounds X without them
+        lifted.add_triangles()
 
-    return _recipe(context, rows, ["[1, x'; x, X] >> 0", "x_i^2 <= X_ii * u_i", STRONG_ROWS], 8.0, semidefinite=True)
+    two_valued = len(lifting.in_triangles(context.form))
+    maths = ["[1, x'; x, X] >> 0", "x_i^2 <= X_ii * u_i", STRONG_ROWS, *[TRIANGLES] * (two_valued > 2)]
+    return _recipe(context, rows, maths, 8.0, semidefinite=True, lazy_entries=TRIANGLE_ENTRIES * two_valued**3)
 
 
 def _minors_of(lifted: Lifting) -> tuple[Affine, Affine, Affine]:

@@ -17,6 +17,7 @@ from spdsl.relaxations.context import Context, link_by_bounds
 from spdsl.search.contract import NodeBound, Request
 
 MOST_PRODUCT_ENTRIES = 2e5  # for products of general inequalities; products of bounds are always taken
+MOST_IN_TRIANGLES = 110  # two-valued unknowns; they have nearly a million triangle inequalities
 DRAWS = 8
 TIED = 0.999  # of the largest eigenvalue: with the next one this near, there is no leading direction
 
@@ -29,6 +30,13 @@ def lifted_unknowns(form: NormalForm) -> Array:
         return index
     # A compound entry under card joins them, so that holding it at zero tells on X too.
     return np.union1d(index, form.links.variable[form.links.entries.within(form.mask(index))])
+
+
+def in_triangles(form: NormalForm) -> Array:
+    """The lifted unknowns that get triangle inequalities."""
+    index = lifted_unknowns(form)
+    index = index[(form.two_valued & (form.lower < form.upper))[index]]
+    return index if len(index) <= MOST_IN_TRIANGLES else NO_INDEX
 
 
 class Lifting:
@@ -112,7 +120,7 @@ class Lifting:
         in_balls = np.concatenate([NO_INDEX, *(ball.index for ball in self.context.survey.balls)])
         return bool((self.form.mask(in_balls) & self.form.mask(self.form.links.variable))[self.index].all())
 
-    def add_products(self) -> None:
+    def add_products(self, lazy: bool = False) -> None:
         """Products of pairs of linear bounds, and of linear inequalities while there are few."""
         lower, upper = self.context.linear_box
         low, high = (
@@ -125,7 +133,19 @@ class Lifting:
             factors.append(rows)
         joined = Affine.stack(factors)
         i, j = np.triu_indices(len(joined), 1)
-        self.out.nonneg(self.times(joined[i], joined[j]), "products of pairs of linear bounds")
+        self.out.nonneg(self.times(joined[i], joined[j]), "products of pairs of linear bounds", lazy)
+
+    def add_triangles(self) -> None:
+        """With each two-valued unknown scaled to a sign s, `(s_i + s_j + s_k)^2 >= 1`; and so with any one negated."""
+        index = in_triangles(self.form)
+        lower, upper, count = self.form.lower[index], self.form.upper[index], len(index)
+        signs = (Affine.of(index) - (lower + upper) / 2) * (2 / (upper - lower))
+        first, second = np.divmod(np.arange(count**2), max(count, 1))
+        products, before = self.times(signs[first], signs[second]).merged(), (first < second).reshape(count, count)
+        i, j, k = np.nonzero(before[:, :, None] & before[None])
+        a, b, c = products[i * count + j], products[i * count + k], products[j * count + k]
+        rows = Affine.stack([a + b + c, a - b - c, b - a - c, c - a - b]) + 1.0
+        self.out.nonneg(rows, "triangle inequalities", lazy=True)
 
     def add_ball_rows(self, linear_only: bool = False) -> None:
         for ball in self.context.survey.balls:

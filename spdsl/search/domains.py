@@ -14,7 +14,9 @@ class Domains:
         self.form, self.choices = form, form.choices
         is_choice = form.mask(form.choices)
         rows = discrete_rows(form)
-        rows = rows.without(~is_choice).with_const(rows.at(np.where(form.lower == form.upper, form.lower, 0.0)))
+        held = np.where(form.lower == form.upper, form.lower, 0.0)
+        self._held_sizes = rows.term_sizes(held)  # their sum may cancel, and leave only its rounding
+        rows = rows.without(~is_choice).with_const(rows.at(held))
         self.rows, self.has_rows = rows.merged(), len(rows) > 0
         self._places = np.searchsorted(form.choices, self.rows.cols)
         self._rising = self.rows.vals > 0
@@ -46,7 +48,7 @@ class Domains:
             if self._lacks_bounds:  # a term with no least value is counted from zero
                 near[endless := np.isinf(near)] = 0.0
             terms = rows.vals * near
-            sizes = np.bincount(rows.rows, np.abs(terms), len(rows)) + np.abs(rows.const)
+            sizes = np.bincount(rows.rows, np.abs(terms), len(rows)) + self._held_sizes
             room = TOLERANCE * sizes - np.bincount(rows.rows, terms, len(rows)) - rows.const
             moves = np.floor(room[rows.rows] / (rows.vals * steps))  # how many steps each term has room for
             if self._lacks_bounds:  # and it leaves the others all the room they want

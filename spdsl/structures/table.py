@@ -5,6 +5,7 @@ from typing import TypeVar, cast
 from spdsl.base.errors import LimitError
 from spdsl.passes.form import NormalForm
 from spdsl.search.contract import Relaxator
+from spdsl.structures.binary_quadratic.plugin import BinaryQuadratic
 from spdsl.structures.chain.plugin import ChangePoints
 from spdsl.structures.contract import Decline, Memory, Structure
 from spdsl.structures.eigen.plugin import Eigen
@@ -18,6 +19,7 @@ S = TypeVar("S", bound=Structure)
 
 STRUCTURES: tuple[type[Structure], ...] = (
     ChangePoints,
+    BinaryQuadratic,
     Eigen,
     Ratio,
     LeastSquares,

@@ -17,6 +17,7 @@ PROBLEMS = Path(__file__).parents[2] / "problems"
 random = np.random.default_rng(0)
 NOISE = {"A": random.normal(size=(30, 14)), "y": random.normal(size=30), "k": 5}
 POLYHEDRON = {"A": (WALLS := random.normal(size=(20, 12))), "b": WALLS @ random.normal(size=12) - 0.5, "sigma": 8}
+WEIGHTS = np.triu(random.normal(size=(16, 16)), 1)
 # With a loose gap or one relaxation, a result leaves room for a forged claim to be false.
 CASES = {
     "pivots": ("sparse_pca", {}, {}),
@@ -28,6 +29,8 @@ CASES = {
     "subsets": ("best_subset", NOISE, {}),
     "separable": ("portfolio", {}, {}),
     "chain": ("change_points", {}, {}),
+    "listed": ("max_cut", {}, {}),
+    "cuts": ("max_cut", {"W": WEIGHTS + WEIGHTS.T}, {}),
     "simplex": ("fewest_errors", {}, {}),
     "box from a point": ("least_squares_penalized", {}, {"relax": "l1"}),
     "convex": ("basis_pursuit", {}, {}),
@@ -57,7 +60,7 @@ def forgeries(value):
         return [
             value * 2,
             -value,
-            value * 0,
+            np.zeros_like(value),
             value[:-1],
             value[::-1],
             value * np.nan if value.dtype.kind == "f" else value + 1,
@@ -151,8 +154,8 @@ def shuffled_rows(monkeypatch):
         for method in ("zero", "nonneg"):
             add = getattr(Builder, method)
 
-            def shuffled(self, rows, maths, add=add):
-                add(self, rows if whole_blocks else rows[random.permutation(len(rows))], maths)
+            def shuffled(self, rows, *details, add=add, **options):
+                add(self, rows if whole_blocks else rows[random.permutation(len(rows))], *details, **options)
 
             monkeypatch.setattr(Builder, method, shuffled)
         build = Builder.build

@@ -1,0 +1,1 @@
+"""Quadratics in two-valued unknowns under linear rows: max-cut, QUBO, the densest subgraph."""
