@@ -30,6 +30,7 @@ from spdsl.solve.answer import Answer
 from spdsl.solve.options import Options, Progress
 from spdsl.solve.problem import Problem, Template
 from spdsl.solve.run import lowered
+from spdsl.solve.start import start_point
 from spdsl.structures.table import Matches
 from spdsl.syntax.parser import model_too_long
 
@@ -90,9 +91,13 @@ class Model:
         accuracy: float | None = None,
         effort: float = np.inf,
         progress: Callable[[Progress], None] | None = None,
+        top: int = 1,
+        start: Result | PathLike | Mapping[str, Any] | None = None,
     ) -> Result:
         """Close the gap by the quickest means; or with `relax`, solve that one relaxation and recover a point."""
-        options = Options(relax, solver, gap, time_limit, seed, accuracy, effort, progress=progress)
+        options = Options(relax, solver, gap, time_limit, seed, accuracy, effort, progress=progress, top=top)
+        if start is not None:
+            options = replace(options, start=start_point(self.problem.model, _start_values(self.problem, start)))
         answer = strategy.solve(self.problem, options)
         if answer.solver_failed and answer.status == "unknown":
             raise SolveError(f"no solver gave a usable answer: {'; '.join(answer.notes)}", hint="try another --solver")
@@ -176,6 +181,18 @@ class Model:
         if isinstance(result, Result):
             return verify(self.problem, json.loads(json.dumps(saved.record(result.problem, result))), gap)
         return verify(self.problem, read_json(Path(result)), gap)
+
+
+def _start_values(problem: Problem, start: Any) -> Mapping[str, Any]:
+    """From a result, a saved or printed one, or a dictionary of values, which may be in a JSON file."""
+    given = read_json(Path(start)) if isinstance(start, str | os.PathLike) else start
+    if isinstance(given, Answer):
+        return given.variables
+    if not isinstance(given, Mapping):
+        raise DataError("a start must be a result, or values by the variables' names", hint='as in {"x": [1, 0, 2]}')
+    if "objective" in given and isinstance(given.get("variables"), Mapping):
+        return saved.variables(problem, given)
+    return given
 
 
 def _values(name: str, given: Any) -> list[Any]:

@@ -79,6 +79,7 @@ class Result(Answer):
                 as_html([[heading], *rows])
                 for heading, rows in (results.variable(self, name) for name in self.variables)
             ]
+            + ([as_html(results.ranking(self))] if self.alternatives else [])
         )
 
     def to_frame(self) -> Any:

@@ -57,6 +57,8 @@ def solve(
     time_limit: TimeLimit = 60.0,
     seed: Seed = 0,
     accuracy: Annotated[float | None, Parameter(help="The relative accuracy of a relaxation's bound.")] = None,
+    top: Annotated[int, Parameter(help="List this many of the best supports.")] = 1,
+    start: Annotated[str | None, Parameter(help="Begin from a saved result, or from values in a JSON file.")] = None,
     output: Annotated[str | None, Parameter(help="Save the result and its certificate to this JSON file.")] = None,
     plot: Plot = None,
     as_json: Json = False,
@@ -65,7 +67,9 @@ def solve(
     loaded = load(model, data_values(data))
     _check_outputs(loaded, output, plot)
     with progress.solving() as show:
-        result = loaded.solve(relax, solver, gap, time_limit, seed, accuracy=accuracy, progress=show)
+        result = loaded.solve(
+            relax, solver, gap, time_limit, seed, accuracy=accuracy, progress=show, top=top, start=start
+        )
     emit(as_json, result.to_dict(), result)
     if output:
         result.save(output)

@@ -87,7 +87,7 @@ class Refits:
             if repeats and (known.point is not None or known.value >= limit):
                 return replace(known, effort=2e-5)
         state = self.state
-        request = Request(deadline=state.deadline, cutoff=limit, target=limit, best=state.best, point_only=not prove)
+        request = Request(deadline=state.deadline, cutoff=limit, target=limit, best=state.rival, point_only=not prove)
         found = self._solve(box, start, request)
         if len(self._done) * self.form.size > MOST_REMEMBERED:
             self._done.clear()

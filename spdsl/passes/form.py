@@ -126,6 +126,7 @@ class NormalForm:
     complemented: Array = field(default_factory=lambda: NO_INDEX)  # these binaries of the model are held as 1 - z
     partial: PartialMatrix | None = None  # in place of the layout
     origin: Affine | None = None  # once centred, the model's unknowns are `z[:own] + origin(z)`
+    ranked: bool = False  # runners-up are wanted, so no support may be left out merely because another is as good
     history: tuple[str, ...] = ()  # what each pass did
 
     @property

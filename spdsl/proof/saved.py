@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -88,6 +89,10 @@ def _restored(problem: Problem, name: str, stored: Any) -> Any:
     return PartialMatrix(name, shape, places).assembled(parts["entries"], parts["factors"].ravel())
 
 
+def variables(problem: Problem, saved: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _restored(problem, name, each) for name, each in saved["variables"].items()}
+
+
 def record(problem: Problem, answer: Answer) -> dict[str, Any]:
     saved = {
         "format": FORMAT,
@@ -130,8 +135,7 @@ def changed_inputs(problem: Problem, saved: dict[str, Any]) -> list[str]:
 def migrated(problem: Problem, saved: dict[str, Any]) -> dict[str, Any]:
     """The fields of the current format, with the certificate decoded."""
     if saved["format"] == FORMAT:
-        variables = {name: _restored(problem, name, each) for name, each in saved["variables"].items()}
-        return {**saved, "variables": variables, "certificate": decoded(saved["certificate"])}
+        return {**saved, "variables": variables(problem, saved), "certificate": decoded(saved["certificate"])}
     certificate = {"form": "centred", "tree_left_out": bool(saved["searched"]) or saved["status"] == "unbounded"}
     if old := saved["certificate"]:
         claimed = saved["relaxation_bound"]

@@ -1,6 +1,6 @@
 """Rechecks a saved tree: its children must cover each node, and its bound is the least among its leaves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import chain
@@ -27,7 +27,11 @@ AGREEMENT = 1e-7  # relative; another machine's arithmetic differs by less
 
 
 class TreeChecker:
-    def __init__(self, form: NormalForm, proof: Certificate) -> None:
+    def __init__(
+        self, form: NormalForm, proof: Certificate, lists: Callable[[Box, float], bool] = lambda box, bound: False
+    ) -> None:
+        """A leaf that a listed point stands for, as `lists` tells, counts in `listed` and not in the bound."""
+        self._lists, self.listed = lists, INFEASIBLE
         aside = [(str(kind), int(at)) for kind, at in proof["aside"]]
         if aside and not set(aside) <= set(slack.limits(form)):
             raise ValueError("a constraint that was set aside is not the model's")
@@ -39,12 +43,15 @@ class TreeChecker:
 
     def bound(self) -> Bound:
         found = reduce(or_, (rest for _, _, rest in self.walk()), INFEASIBLE)
-        if found.certified:
+        if found.certified and self.listed.certified:
             return found
-        root_bound, solved_again = self.root_bound, self.solved_again
+        first_walk, listed, self.listed = (self.root_bound, self.solved_again), self.listed, INFEASIBLE
         sure = reduce(or_, (rest for _, _, rest in self.walk(certified_only=True)), INFEASIBLE)
-        self.root_bound, self.solved_again = root_bound, solved_again
-        return sure & found
+        self.root_bound, self.solved_again = first_walk
+        if sure & found is sure and ((sure | self.listed) & (found | listed)).certified:
+            return sure
+        self.listed = listed
+        return found
 
     def walk(self, certified_only: bool = False) -> Iterator[tuple[int, Bound, Bound]]:
         """For each record: its place, the bound on its node, and that on whatever of it no child covers."""
@@ -67,6 +74,8 @@ class TreeChecker:
                 rest = checked.rest & bound
             elif changes:
                 box, rest = self._without_fixed(box, record, checked, bound)
+            elif self._lists(box, bound.value):
+                rest, self.listed = INFEASIBLE, self.listed | bound
             else:
                 rest = bound
             waiting += [(change.applied(box), bound) for change in changes[::-1]]

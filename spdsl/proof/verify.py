@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,12 @@ from spdsl.proof import saved as stored
 from spdsl.proof.tree import AGREEMENT, TreeChecker
 from spdsl.relaxations.intervals import interval_bound
 from spdsl.report.tables import percent
-from spdsl.search.state import Incumbent, Ray, State, gap_between
+from spdsl.search.ranking import Ranking, new_state
+from spdsl.search.state import Incumbent, Ray, gap_between
 from spdsl.solve.answer import plain, support_of
 from spdsl.solve.options import USUAL_GAP
 from spdsl.solve.problem import Problem
+from spdsl.solve.strategy import as_listed
 
 STATUSES = ("optimal", "feasible", "infeasible", "unbounded", "unknown")
 SAME_DIGITS = 1e-9  # relative: how far a saved figure may be from the one worked out again
@@ -77,7 +80,10 @@ class _Check:
         self.model, self.saved, self.report, self.proof = problem.model, saved, report, saved["certificate"] or {}
         judge = problem.judge(self.proof.get("form", "centred"))
         own_gap = USUAL_GAP if saved["allowed_gap"] is None else min(USUAL_GAP, float(saved["allowed_gap"]))
-        self.form, self.state = judge.form, State(judge, own_gap if gap is None else gap)
+        self.form = judge.form
+        self.state = new_state(judge, own_gap if gap is None else gap, int(self.proof.get("top", 1)))
+        if isinstance(self.state, Ranking):
+            self.state.listing_gap = float(saved["allowed_gap"])
 
     def run(self) -> None:
         saved, state, report = self.saved, self.state, self.report
@@ -86,6 +92,7 @@ class _Check:
         if saved["status"] not in STATUSES:
             report.failures.append(f"there is no status {saved['status']}")
         self._point()
+        self._alternatives()
         self._ray()
         try:
             self._bounds()
@@ -96,9 +103,10 @@ class _Check:
                 state.gap(),
             )
         bounded = report.rechecked_bound is not None or report.proves == "infeasible"
-        report.certified = bounded and certified_as_given(self.form, state.trusted_bound(), state.value)
+        report.certified = bounded and certified_as_given(self.form, state.trusted_bound(), state.best_value)
         if report.ok:
             self._claims()
+            self._list_claims()
 
     def _judged(self, values: dict[str, Any]) -> Incumbent:
         variables = {
@@ -120,9 +128,7 @@ class _Check:
             failures.append(f"the point breaks the constraint {found.worst}, by {found.violation:.3g} of its scale")
             return
         self.state.keep(point)
-        support = {
-            name: support_of(point.variables[name], self.model.labels[name]) for name in self.model.sparse_variables()
-        }
+        support = as_listed(self.model, point).support
         if saved["objective"] is None or not abs(found.objective - saved["objective"]) <= self._slack(point):
             failures.append(f"the objective at the point is {found.objective:.10g}, not {saved['objective']}")
         elif not _same_support(saved["support"], support, point.variables):
@@ -136,6 +142,39 @@ class _Check:
             self.report.checked.append(
                 f"the point satisfies every constraint, and its objective is {found.objective:.10g}"
             )
+
+    def _alternatives(self) -> None:
+        listed, failures = self.saved.get("alternatives") or [], self.report.failures
+        points = [self._judged(each["variables"]) for each in listed]
+        for place, (saved, point) in enumerate(zip(listed, points, strict=True), start=1):
+            found, name = point.assessment, f"alternative {place}"
+            if not found.feasible:
+                failures.append(f"{name} breaks the constraint {found.worst}")
+            elif not abs(found.objective - saved["objective"]) <= self._slack(point):
+                failures.append(f"{name} has the objective {found.objective:.10g}, not {saved['objective']}")
+            elif not _same_support(saved["support"], as_listed(self.model, point).support, point.variables):
+                failures.append(f"the support of {name} is not that of its point")
+        if points and not failures:
+            points = self.state.kept + points
+            for point in points[1:]:
+                self.state.keep(point)
+            in_order = all(one.value <= other.value + SAME_DIGITS * abs(one.value) for one, other in pairwise(points))
+            if len(self.state.kept) != len(points) or not in_order:
+                failures.append("the alternatives are not distinct supports, in order of their objectives")
+            else:
+                self.report.checked.append("so does each alternative, with its own support and objective")
+
+    def _list_claims(self) -> None:
+        saved, state, report, claimed = self.saved, self.state, self.report, self.saved.get("unlisted_bound")
+        missing = report.not_checked if self.proof.get("tree_left_out") is True else report.failures
+        known = state.unlisted.value if isinstance(state, Ranking) else -np.inf
+        if claimed is not None and self._is_beyond(claimed, known):
+            missing.append(f"the bound {claimed:.10g} on the supports that are not listed has no certificate")
+        elif isinstance(state, Ranking) and saved["status"] == "optimal":
+            if state.is_complete(saved["allowed_gap"]):
+                report.checked.append("no other support beats the last that is listed")
+            else:
+                missing.append("that no other support beats the last that is listed has no certificate")
 
     def _slack(self, point: Incumbent) -> float:
         """Format 1 worked out the objective in plain arithmetic."""
@@ -159,8 +198,9 @@ class _Check:
         state.raise_bound(interval_bound(self.form, (self.form.lower, self.form.upper)))
         for name in ("tree", "relaxation"):
             if proof := self.proof.get(name):
-                checker = TreeChecker(self.form, proof)
-                state.raise_bound(bound := checker.bound())
+                checker = TreeChecker(self.form, proof, state.lists)
+                state.raise_bound(bound := checker.bound(), checker.listed)
+                bound |= checker.listed
                 relaxed, count = checker.root_bound, len(proof["nodes"])
                 if count > 1 or not saved["relaxation"]:
                     shown = "that no point is feasible" if bound.value == np.inf else f"the bound {self._shown(bound)}"
@@ -209,7 +249,7 @@ class _Check:
                 missing.append(f"that the model is {status}: {why}")
             if (bound, saved["gap"]) != (None, None):
                 report.failures.append(f"a model that is {status} has no bound or gap")
-        elif bound is not None and self._is_beyond(bound, state.value):
+        elif bound is not None and self._is_beyond(bound, state.best_value):
             report.failures.append(f"the bound {bound:.10g} is past the point's own objective")
         elif (gap is None) != (saved["gap"] is None) or (
             gap is not None and not abs(gap - saved["gap"]) <= SAME_DIGITS + 1e-6 * gap
@@ -224,6 +264,7 @@ class _Check:
             saved["allowed_gap"] is not None
             and state.best
             and (status == "optimal") != (gap is not None and saved["gap"] <= saved["allowed_gap"])
+            and (status == "optimal" or not isinstance(state, Ranking))
         ):
             asked = percent(saved["allowed_gap"])
             report.failures.append(f"the status is {status}, with a gap of {percent(gap)} where {asked} was asked for")

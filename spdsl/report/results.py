@@ -1,6 +1,7 @@
 """Results, comparisons and sweeps as rows that a person can read."""
 
 from collections.abc import Sequence
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from spdsl.solve.compare import Declined
 
 MOST_ENTRIES = 30
 WIDEST_MATRIX = 8
+LONGEST_SUPPORT = 100  # characters
 Rows = list[list[Any]]
 
 
@@ -69,11 +71,23 @@ def variable(answer: Answer, name: str) -> tuple[str, Rows]:
     )
 
 
+def ranking(answer: Answer) -> Rows:
+    """The point and its runners-up. A model with no `card` has its variables' values shown."""
+    rows: Rows = [["rank", "objective", "support" if answer.support else "values"]]
+    for place, each in enumerate([vars(answer), *answer.alternatives], start=1):
+        shown = each["support"] or {name: map(figure, np.ravel(values)) for name, values in each["variables"].items()}
+        words = [f"{name}: " * (len(shown) > 1) + ", ".join(map(str, labels)) for name, labels in shown.items()]
+        rows.append([place, each["objective"], shorten("; ".join(words), LONGEST_SUPPORT, placeholder=" ...")])
+    return rows
+
+
 def result_text(answer: Answer) -> str:
     parts = [aligned(summary(answer))]
     for name in answer.variables:
         heading, rows = variable(answer, name)
         parts.append("\n".join(filter(None, [heading, aligned(rows, "  ")])))
+    if answer.alternatives:
+        parts.append(aligned(ranking(answer)))
     return "\n\n".join(parts + ["\n".join(f"note: {printable(note)}" for note in answer.notes)] * bool(answer.notes))
 
 

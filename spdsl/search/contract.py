@@ -26,6 +26,7 @@ class Request:
     accuracy: float | None = None  # of the bound, relatively; None leaves it to the relaxator
     final: bool = False  # the relaxation's own value and point are wanted, so it must not stop at the cutoff
     seed: int = 0
+    top: int = 1  # how many points are kept; `best` is then the last of them
 
     @property
     def ceiling(self) -> float:

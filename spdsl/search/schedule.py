@@ -66,7 +66,7 @@ class Schedule:
                     break
                 tree.step()
         finally:
-            if self.state.raise_bound(tree.bound):
+            if self.state.raise_bound(tree.bound, tree.listed):
                 self.prover = tree
         if self.state.deadline.interrupted:
             raise KeyboardInterrupt
@@ -99,7 +99,7 @@ class Schedule:
         self._running = []
         beside_exact = any(tree.relaxator.exact for tree in trees)
         self.open(heuristics, general=not beside_exact)
-        discount, delay = (settings.BESIDE_EXACT, settings.HEAD_START) if beside_exact else (1.0, 0.0)
+        discount, delay = (settings.BESIDE_EXACT, settings.HEAD_START * self.state.top) if beside_exact else (1.0, 0.0)
         turns = [*self._turns(trees, 1.0, 0.0), pending := _Turn(clock=delay)]
         for heuristic, opening in self._opened:
             steps = chain(opening, heuristic.improve(self.state))

@@ -11,6 +11,8 @@ EXACTING_GAP = 1e-8  # what "the optimum itself" means; finer would be lost in t
 CEILING_SLACK = 1e-5  # above the best point, so that a box derived from it has an inside
 REFUTED = 1e-4  # an uncertified bound that a point beats by this share is thrown away
 LATTICE_SLACK = 1e-4  # of a step between the objective's values: a bound this far past one rounds up to the next
+SAME_FIT = 1e-7  # a support that gains less than this on a part of itself owes that to a solver's noise
+LISTING_ACCURACY = 0.1  # of the gap, for a node that a listed point may stand for; its bound must come that near
 
 # The schedule
 SLICE = 2e-3  # effort in one turn; shorter turns would spend more on choosing than on working

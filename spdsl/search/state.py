@@ -8,12 +8,12 @@ import numpy as np
 
 from spdsl.base.arrays import Array
 from spdsl.base.clock import NEVER, Deadline
-from spdsl.conic.duality import NO_BOUND, Bound
+from spdsl.conic.duality import INFEASIBLE, NO_BOUND, Bound
 from spdsl.conic.scaling import by_coefficients
 from spdsl.model.assess import Assessment, assess
 from spdsl.model.bind import BoundModel
 from spdsl.passes.convex import convex_part
-from spdsl.passes.form import NormalForm
+from spdsl.passes.form import Box, NormalForm
 from spdsl.passes.lattice import Lattice, objective_lattice
 from spdsl.search import settings
 
@@ -62,10 +62,14 @@ class Judge:
 
 
 class State:
+    top = 1  # how many points it keeps
+
     def __init__(self, judge: Judge, gap: float, deadline: Deadline = NEVER, effort_limit: float = np.inf) -> None:
         self.judge, self.form, self.allowed_gap = judge, judge.form, gap
         self.deadline, self.effort_limit = deadline, effort_limit
         self.best: Incumbent | None = None
+        self.rival: Incumbent | None = None  # what a point must beat to be kept: the best, unless several are
+        self.overpruned = False  # the cutoff has risen, so what was closed may have to be searched again
         self.bound = NO_BOUND
         self.ray: Ray | None = None
         self.cutoff = np.inf  # a part of the search whose bound reaches this is done with
@@ -80,12 +84,32 @@ class State:
 
     @property
     def value(self) -> float:
+        """The value to beat."""
+        return self.rival.value if self.rival else np.inf
+
+    @property
+    def best_value(self) -> float:
         return self.best.value if self.best else np.inf
+
+    @property
+    def kept(self) -> list[Incumbent]:
+        return [self.best] if self.best else []
+
+    def lists(self, box: Box, bound: float) -> bool:
+        """Whether, given this bound, a kept point stands for all of a node that lies below the cutoff."""
+        return False
+
+    def to_isolate(self, box: Box) -> Array | None:
+        """If a kept point holds a node's bound below the cutoff: the open choices that would set it apart."""
+        return None
+
+    def _known(self, point: Array) -> Incumbent | None:
+        return self.best if self.best and np.array_equal(point, self.best.point) else None
 
     def accepted(self, point: Array) -> Incumbent | None:
         """The point with its value, if the original model accepts it."""
-        if self.best and np.array_equal(point, self.best.point):
-            return self.best
+        if known := self._known(point):
+            return known
         found = self.judge.measure(point)
         if found and not found.assessment.feasible:
             if found.value < self.cutoff:
@@ -95,7 +119,8 @@ class State:
 
     def keep(self, found: Incumbent | None) -> None:
         if found and (self.best is None or found.value < self.best.value - TIE * abs(self.best.value)):
-            self.best, self.cutoff = found, self._cutoff_below(found)
+            self.best = self.rival = found
+            self.cutoff = self.below(found, settings.SAFE_SHARE * self.allowed_gap)
 
     def offer(self, point: Array) -> None:
         if found := self.accepted(point):
@@ -103,22 +128,26 @@ class State:
         else:
             self.suggestions.append(point)
 
-    def _cutoff_below(self, found: Incumbent) -> float:
+    def below(self, found: Incumbent, gap: float) -> float:
+        """The least bound that leaves a point no more than this gap."""
         report, objective = self.form.report, found.assessment.objective
-        gap = max(self.allowed_gap, settings.FINEST_GAP)
-        slack = settings.SAFE_SHARE * max(gap * abs(objective), found.assessment.allowance)
+        least = settings.SAFE_SHARE * max(settings.FINEST_GAP * abs(objective), found.assessment.allowance)
+        slack = max(gap * abs(objective), least)
         cutoff = min(found.value, report.from_model(objective - np.sign(report.scale) * slack))
         return min(cutoff, found.value - self.lattice.step * (1 - settings.LATTICE_SLACK)) if self.lattice else cutoff
 
     @property
     def target(self) -> float:
-        if self.effort >= settings.EXACTING_EFFORT or self.best is None or self.lattice:
+        if self.effort >= settings.EXACTING_EFFORT or self.rival is None or self.lattice:
             return self.cutoff
         return max(self.cutoff, self.value - settings.EXACTING_GAP * abs(self.value))
 
-    def raise_bound(self, bound: Bound) -> bool:
-        """Returns whether it is now the best."""
-        rounded = Bound(self.lattice.round_up(bound.value), bound.certified) if self.lattice else bound
+    def _rounded(self, bound: Bound) -> Bound:
+        return Bound(self.lattice.round_up(bound.value), bound.certified) if self.lattice else bound
+
+    def raise_bound(self, bound: Bound, listed: Bound = INFEASIBLE) -> bool:
+        """Returns whether it is now the best. `listed` is for the nodes that `lists`, and `bound` for the rest."""
+        rounded = self._rounded(bound | listed)
         if self._is_refuted(rounded):
             return False
         self.bound, earlier = self.trusted_bound() & rounded, self.bound
@@ -127,22 +156,23 @@ class State:
     def _is_refuted(self, bound: Bound) -> bool:
         if self.best is None or bound.certified:
             return False
-        return bound.value - self.value > max(settings.REFUTED * abs(self.value), self.value - self.cutoff)
+        value = self.best.value
+        return bound.value - value > max(settings.REFUTED * abs(value), value - self.below(self.best, self.allowed_gap))
 
     def trusted_bound(self) -> Bound:
         return NO_BOUND if self._is_refuted(self.bound) else self.bound
 
     def reported_bound(self) -> float | None:
         """In the model's terms, and never past the best point."""
-        bound = min(self.trusted_bound().value, self.value)
+        bound = min(self.trusted_bound().value, self.best_value)
         if not np.isfinite(bound) or self.ray:
             return None
         value = self.form.report.to_model(bound)
         if self.best:
             objective = self.best.assessment.objective
-            on_lattice = self.lattice and self.value - bound < 1e-9 * self.lattice.step
+            on_lattice = self.lattice and self.best_value - bound < 1e-9 * self.lattice.step
             finest = self.allowed_gap < settings.FINEST_GAP and abs(value / (objective or 1) - 1) <= settings.FINEST_GAP
-            if bound == self.value or on_lattice or finest:
+            if bound == self.best_value or on_lattice or finest:
                 return objective
         return float(f"{value:.14g}") + 0.0 if self.lattice else value
 

@@ -53,6 +53,7 @@ class Tree:
         self.used: dict[str, Relaxator] = {}  # those whose certificates the nodes hold
         self.effort, self.nodes, self.proof_bytes = 0.0, 0, 0
         self._closed = INFEASIBLE  # the least bound among the parts that are done with
+        self.listed = INFEASIBLE  # and among those that a listed point stands for, which `bound` leaves out
         self._heap: list[tuple[float, float, int, _Waiting]] = []
         self._next: _Waiting | None = None
         self._tickets, self._uncertified = count(), 0
@@ -103,8 +104,12 @@ class Tree:
         if self.relaxator.branches and len(self.form.choices):
             self.nodes, self.state.nodes = self.nodes + nodes, self.state.nodes + nodes * (not self.helping)
 
-    def _close(self, node: Node) -> list[tuple[float, _Waiting]]:
-        node.closed, self._closed = True, self._closed | node.bound
+    def _close(self, node: Node, box: Box | None = None) -> list[tuple[float, _Waiting]]:
+        node.closed = True
+        if box and self.state.lists(box, node.bound.value):
+            self.listed |= node.bound
+        else:
+            self._closed |= node.bound
         return []
 
     def _work_on(self, waiting: _Waiting) -> list[tuple[float, _Waiting]]:
@@ -137,15 +142,17 @@ class Tree:
             if solved.point is None and self._heap and not waiting.solved:  # a point found meanwhile may close it
                 return [(-np.inf, _Waiting(node, solved.warm, box, solved, promising=False))]
             return self._finish(node, box, solved)
-        if not self.relaxator.branches:
-            return self._close(node)
+        if not self.relaxator.branches or state.lists(box, node.bound.value):
+            return self._close(node, box)
         if node is self.root and not waiting.solved:  # the other roots, and the heuristics, come before any branching
             return [(-np.inf, _Waiting(node, solved.warm, box, solved))]
         return self._split(node, box, solved)
 
     def _solve(self, box: Box, warm: Any, node: Node) -> NodeBound:
         state, floor = self.state, node.bound.value
-        request = replace(self.request, cutoff=state.cutoff, target=state.target, best=state.best, floor=floor)
+        request = replace(self.request, cutoff=state.cutoff, target=state.target, best=state.rival, floor=floor)
+        if state.lists(box, np.inf):
+            request = replace(request, accuracy=max(settings.LISTING_ACCURACY * state.allowed_gap, settings.SAME_FIT))
         solved = self.relaxator.bound(box, warm, request)
         self._spend(solved.effort, solved.nodes)
         for candidate in solved.candidates:
@@ -187,17 +194,18 @@ class Tree:
 
     def _finish(self, node: Node, box: Box, solved: NodeBound) -> list[tuple[float, _Waiting]]:
         """Every choice is made, so what is left is the model on one support."""
-        if self.refitter is None:
-            return self._close(node)
+        if self.refitter is None or (solved.candidates and self.state.lists(box, node.bound.value)):
+            return self._close(node, box)
         if self.form.convex_apart_from_choices:
             self._absorb(self.refitter.polish(box, solved))
-        if node.bound.value < self.state.cutoff and len(self.form.choices) and not self.state.ray:
+        settled = node.bound.value >= self.state.cutoff or self.state.lists(box, node.bound.value)
+        if not settled and len(self.form.choices) and not self.state.ray:
             starts: Sequence[Array | None] = solved.suggestions[:2]
             for start in starts or [solved.point]:
                 self._absorb(refit := self.refitter.solve(box, start, prove=True))
                 if refit.proof:
                     self._record(node, *refit.proof)
-        return self._close(node)
+        return self._close(node, box)
 
     def _split(self, node: Node, box: Box, solved: NodeBound) -> list[tuple[float, _Waiting]]:
         form, state = self.form, self.state
@@ -259,6 +267,8 @@ class Tree:
         """Which of the candidates; and its children's bounds, if they were tried."""
         gains = self._pseudo_costs.gains(open_choices)
         eligible = open_choices.undecided if open_choices.undecided.any() else np.ones(gains.shape[1], dtype=bool)
+        if (isolating := self.state.to_isolate(box)) is not None and len(isolating):
+            eligible = np.isin(self.form.choices[open_choices.places], isolating)
         if (eligible & open_choices.switches).any():  # whether an entry is used comes before its value
             eligible = eligible & open_choices.switches
         gains[:, ~eligible] = 0.0

@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,16 @@ from spdsl.base.arrays import Array, Labels, dense
 REPORTED = (
     *("status", "sense", "objective", "bound", "gap", "certified", "relaxation", "cone", "relaxation_bound"),
     *("solver", "seconds", "nodes", "size", "max_violation", "variables", "support", "notes"),
+    *("alternatives", "unlisted_bound"),
 )
+
+
+class Alternative(dict[str, Any]):
+    """A runner-up's `objective`, `variables` and `support`, by key or as attributes."""
+
+    objective = property(itemgetter("objective"))
+    variables = property(itemgetter("variables"))
+    support = property(itemgetter("support"))
 
 
 @dataclass(eq=False, repr=False)
@@ -34,6 +44,8 @@ class Answer:
     variables: dict[str, Array] = field(default_factory=dict)
     support: dict[str, list[Any]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    alternatives: list[Alternative] = field(default_factory=list)
+    unlisted_bound: float | None = None  # on every support but the point's and the alternatives'
     labels: dict[str, tuple[Labels, Labels]] = field(default_factory=dict)
     certificate: dict[str, Any] | None = None
     solver_failed: bool = False

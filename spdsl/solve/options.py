@@ -7,9 +7,11 @@ from numbers import Integral, Real
 
 from spdsl.backends import choice
 from spdsl.base.errors import ModelError
+from spdsl.model.values import Point
 from spdsl.relaxations.table import check_name
 
 USUAL_GAP = 1e-4
+MOST_LISTED = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +35,8 @@ class Options:
     effort: float = math.inf  # a limit on counted work, in nominal seconds, which unlike time repeats exactly
     heuristics: bool = True
     progress: Callable[[Progress], None] | None = None
+    top: int = 1  # how many of the best supports are wanted
+    start: Point | None = None
 
     def __post_init__(self) -> None:
         if self.relax is not None:
@@ -43,6 +47,7 @@ class Options:
             ("gap", isinstance(self.gap, Real) and 0 <= self.gap < math.inf, "0 or more"),
             ("time_limit", isinstance(self.time_limit, Real) and self.time_limit > 0, "a positive number of seconds"),
             ("seed", isinstance(self.seed, Integral) and self.seed >= 0, "a whole number, 0 or more"),
+            ("top", isinstance(self.top, Integral) and 0 < self.top <= MOST_LISTED, f"a count from 1 to {MOST_LISTED}"),
             (
                 "accuracy",
                 self.accuracy is None or (isinstance(self.accuracy, Real) and 1e-10 <= self.accuracy < 1),
@@ -51,6 +56,8 @@ class Options:
         ):
             if not holds:
                 raise ModelError(f"the {name.replace('_', ' ')} must be {should}, not {getattr(self, name)}")
+        if self.relax is not None and self.top > 1:
+            raise ModelError("runners-up come from the search, which one relaxation leaves out", hint="drop --relax")
 
     @property
     def conic_solver(self) -> str | None:

@@ -34,7 +34,7 @@ class Plugins:
         self.form = slack.without(state.form, aside)
         self.matches = Matches(self.form, memory)
         self.survey, self.domains = Survey(self.matches), Domains(self.form)
-        self.request = Request(deadline=state.deadline, accuracy=options.accuracy, seed=options.seed)
+        self.request = Request(deadline=state.deadline, accuracy=options.accuracy, seed=options.seed, top=state.top)
 
     @cached_property
     def relaxators(self) -> list[Relaxator]:

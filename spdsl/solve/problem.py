@@ -1,5 +1,6 @@
 """The front end's driver: text and data to a bound model and its normal form."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -19,7 +20,12 @@ from spdsl.structures.low_rank.match import match
 from spdsl.syntax.parser import parse
 from spdsl.syntax.tree import Param, Syntax
 
-PREPARATIONS = {"plain": (), "centred": (centred,), "presolved": (with_switches_linked, without_implied, centred)}
+PREPARATIONS: dict[str, tuple[Callable[[NormalForm], NormalForm], ...]] = {
+    "plain": (),
+    "centred": (centred,),
+    "presolved": (with_switches_linked, without_implied, centred),
+    "ranked": (lambda form: replace(form, ranked=True), with_switches_linked, centred),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +78,7 @@ class Problem:
         return "partial" if is_large and self.partial else "presolved"
 
     def prepared(self, name: str) -> NormalForm:
-        """`plain` for an export, `centred` for one relaxation, and `presolved` or `partial` for the search."""
+        """`plain` for an export, `centred` for one relaxation, and the others for the search."""
         if name == "partial" and self.partial:
             return self.partial
         if name not in self._prepared:

@@ -19,8 +19,9 @@ from spdsl.relaxations.contract import Relaxation
 from spdsl.relaxations.intervals import IntervalRelaxator
 from spdsl.relaxations.relaxator import ConicRelaxator
 from spdsl.search.contract import Relaxator
+from spdsl.search.ranking import new_state
 from spdsl.search.schedule import Schedule
-from spdsl.search.state import State
+from spdsl.search.state import Incumbent
 from spdsl.search.tree import Tree
 from spdsl.solve.options import Options, Progress
 from spdsl.solve.plugins import Plugins
@@ -43,8 +44,10 @@ class Run:
     ) -> None:
         self.problem, self.options, self._shown = problem, options, perf_counter()
         searched = "presolved" if options.conic_solver else problem.searched
+        if options.top > 1 and searched != "partial" and len(problem.form.choices):
+            searched = "ranked"
         self.form_name = form_name or ("centred" if options.relax else searched)
-        self.state = State(problem.judge(self.form_name), options.gap, deadline, options.effort)
+        self.state = new_state(problem.judge(self.form_name), options.gap, options.top, deadline, options.effort)
         self.schedule = Schedule(self.state, self._look_around)
         self.plugins = Plugins(self.state, options, self.schedule.leader, memory)
         self.earlier: list[Plugins] = []
@@ -53,9 +56,23 @@ class Run:
 
     def start_from(self, points: Sequence[Point]) -> None:
         self.state.suggestions.extend(self.state.form.point_of(each) for each in points if self.options.heuristics)
+        if self.options.start is not None:
+            self._take_start(self.options.start)
+
+    def _take_start(self, variables: Point) -> None:
+        state = self.state
+        found, point = state.judge.assess(dict(variables)), state.form.point_of(variables)
+        if found.feasible:
+            state.keep(Incumbent(state.form.report.from_model(found.objective), point, dict(variables), found))
+        else:
+            if not self.plugins.suffices:
+                self.schedule.follow(self.plugins.general_heuristic.choices.rounded(point), RECOVERY_EFFORT)
+            fault = f"breaks the constraint {found.worst}" if found.worst else "has no finite objective"
+            state.notes.append(f"the start {fault}, so it was {'repaired' if state.best else 'set aside'}")
+        state.suggestions.extend(each.point for each in state.kept)
 
     def _look_around(self) -> bool:
-        """Report progress; and say whether a limit that was set aside has been found to matter."""
+        """Report progress; and say whether to begin again, as when a limit that was set aside is found to matter."""
         state, report = self.state, self.options.progress
         if report and perf_counter() - self._shown > PROGRESS_SECONDS:
             self._shown, objective = perf_counter(), state.best.assessment.objective if state.best else None
@@ -63,7 +80,7 @@ class Run:
         while state.rejected:
             point = state.form.completed(state.rejected.pop())
             self._broken |= {each for each in self.plugins.aside if not slack.usage(state.form, each, point) <= BROKEN}
-        return bool(self._broken)
+        return bool(self._broken) or state.overpruned
 
     def _signs(self) -> None:
         self.schedule.advance(
@@ -83,15 +100,16 @@ class Run:
             self.schedule.open(self.plugins.heuristics, until=lambda: state.best is not None)
             aside = slack.far_from_binding(form, form.completed(state.best.point)) if state.best else []
         while not state.done:
-            if aside or self.plugins.aside:
+            if aside or self.plugins.aside or state.overpruned:
                 self.earlier.append(self.plugins)
+                state.overpruned = False
                 self.plugins, self._broken = Plugins(state, options, self.schedule.leader, aside=aside), set()
             if options.conic_solver:
                 self._with_named_solver()
             self.schedule.run(self.plugins.trees(), self.plugins.heuristics, self.plugins.recipe_trees)
-            if not aside or state.stopped:
+            if not (aside or state.overpruned) or state.stopped:
                 break
-            aside = [each for each in aside if self._broken and each not in self._broken]
+            aside = [each for each in aside if (self._broken or state.overpruned) and each not in self._broken]
         return None
 
     def _with_named_solver(self) -> None:

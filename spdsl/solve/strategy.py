@@ -8,11 +8,14 @@ import numpy as np
 
 from spdsl.base.clock import Deadline, TimeIsUp
 from spdsl.base.threads import one_thread
+from spdsl.model.bind import BoundModel
 from spdsl.model.values import Point
 from spdsl.passes.box import certified_as_given
 from spdsl.search.node import Certificate, records
+from spdsl.search.ranking import Ranking
+from spdsl.search.state import Incumbent
 from spdsl.search.tree import Tree
-from spdsl.solve.answer import Answer, support_of
+from spdsl.solve.answer import Alternative, Answer, support_of
 from spdsl.solve.conflict import conflict_note
 from spdsl.solve.options import Options
 from spdsl.solve.problem import Problem
@@ -62,24 +65,24 @@ def _answer(run: Run) -> Answer:
     state, model, prover = run.state, run.problem.model, run.schedule.prover
     answer = Answer(state.status, model.sense, bound=state.reported_bound(), gap=state.gap(), nodes=state.nodes)
     answer.effort, answer.notes = state.effort, list(state.notes)
-    answer.certificate = {"form": run.form_name, "relaxation": None, "tree": None, "ray": None}
+    answer.certificate = {"form": run.form_name, "relaxation": None, "tree": None, "ray": None, "top": run.options.top}
     if state.ray:
         answer.certificate["ray"] = {"start": state.ray.start.variables, "direction": state.ray.direction}
         limit = "a constraint" if state.form.objective.convex else "a limit on the unknowns, such as ||x||_2 <= 1"
         answer.notes.append(f"the objective improves without end; the model may lack {limit}")
     elif best := state.best:
         answer.objective, answer.max_violation = best.assessment.objective, best.assessment.violation
-        answer.variables = {name: np.asarray(best.variables[name]) for name in model.variables}
-        answer.support = {
-            name: support_of(answer.variables[name], model.labels[name]) for name in model.sparse_variables()
-        }
+        first, *answer.alternatives = (as_listed(model, each) for each in state.kept)
+        answer.variables, answer.support = first.variables, first.support
+        if run.options.top > 1:
+            _describe_list(run, answer)
         if answer.gap == 0 and answer.bound != answer.objective:
             allowance = best.assessment.allowance
             answer.notes.append(
                 f"the objective is zero to the rounding of the data, so a gap of {allowance:.1g} counts as none"
             )
     if prover and (answer.bound is not None or answer.status == "infeasible"):
-        answer.certified = certified_as_given(state.form, state.trusted_bound(), state.value)
+        answer.certified = certified_as_given(state.form, state.trusted_bound(), state.best_value)
         answer.certificate["tree"] = _proof(run, prover, whole=prover.has_proof)
         answer.certificate["tree_left_out"] = not prover.has_proof
         if not prover.has_proof:
@@ -96,6 +99,21 @@ def _answer(run: Run) -> Answer:
         ):
             answer.notes.append("the model is not convex even on a fixed support, so the search leaves a gap")
     return answer
+
+
+def as_listed(model: BoundModel, found: Incumbent) -> Alternative:
+    variables = {name: np.asarray(found.variables[name]) for name in model.variables}
+    support = {name: support_of(variables[name], model.labels[name]) for name in model.sparse_variables()}
+    return Alternative(objective=found.assessment.objective, variables=variables, support=support)
+
+
+def _describe_list(run: Run, answer: Answer) -> None:
+    if not isinstance(state := run.state, Ranking):
+        answer.notes.append("the model leaves no choice of support, so there are no runners-up")
+    elif np.isfinite(state.unlisted.value) and answer.bound is not None:
+        answer.unlisted_bound = state.form.report.to_model(min(state.unlisted.value, state.value))
+    elif state.rival is None and answer.status == "optimal":
+        answer.notes.append("every other support is infeasible, or no better than a listed one within it")
 
 
 def _credited(run: Run) -> str | None:
@@ -130,7 +148,7 @@ def _describe_relaxation(run: Run, answer: Answer) -> None:
     answer.relaxation, answer.solver = relaxator.recipe, relaxator.solver or None
     answer.cone, answer.size = relaxator.describe()
     if np.isfinite(root.bound.value) and not state.ray and tree.root.certificate is root.certificate:
-        answer.relaxation_bound = state.form.report.to_model(min(root.bound.value, state.value))
+        answer.relaxation_bound = state.form.report.to_model(min(root.bound.value, state.best_value))
         answer.certificate["relaxation"] = None if tree is run.schedule.prover else _proof(run, tree, whole=False)
     if not run.asked or (state.done and run.options.relax is None):
         return

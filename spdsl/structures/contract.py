@@ -20,6 +20,8 @@ class Decline:
 
 class Structure:
     name: ClassVar[str]  # its relaxators are named `name/method`
+    # Whether it may serve a `ranked` form: all of a node but the parts that it hands back must truly lie above `rest`.
+    keeps_runners_up: ClassVar[bool] = False
 
     @classmethod
     def match(cls, form: NormalForm, memory: Memory) -> Self | Decline:

@@ -39,6 +39,8 @@ class Matches:
     def of(self, kind: type[S]) -> S | Decline:
         if self.form.partial and kind is not LowRank:
             return Decline("the form holds only part of a matrix")
+        if self.form.ranked and not kind.keeps_runners_up:
+            return Decline("it finds only the best support")
         if kind not in self._found:
             try:
                 self._found[kind] = kind.match(self.form, self.memory)

@@ -25,6 +25,7 @@ GRID = 64  # times, evenly spread, at which a heuristic round may put changes; i
 @dataclass(frozen=True, eq=False)
 class ChangePoints(Structure):
     name = "change_points"
+    keeps_runners_up = True
     series: Series
 
     @classmethod

@@ -29,6 +29,7 @@ RANDOM_STARTS = 8
 @dataclass(frozen=True, eq=False)
 class Eigen(Structure):
     name = "eigen"
+    keeps_runners_up = True
     sphere: Sphere
     known: tuple[Proven, ...]
     learnt: list[Proven]

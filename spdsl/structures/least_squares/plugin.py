@@ -16,8 +16,8 @@ from spdsl.search.state import State
 from spdsl.structures.contract import Decline, Memory, Structure
 from spdsl.structures.least_squares.checker import SubsetChecker, check_residual
 from spdsl.structures.least_squares.match import Squares, match
-from spdsl.structures.least_squares.regression import Fit, Regression, stepwise
-from spdsl.structures.least_squares.relaxator import SubsetRelaxator, fitted
+from spdsl.structures.least_squares.regression import Fit, Regression, neighbours, stepwise
+from spdsl.structures.least_squares.relaxator import POINT_EFFORT, SubsetRelaxator, fitted
 
 LARGEST = 4000  # columns; the search holds Gram matrices of this side
 LARGEST_WITH_RIDGE = 500  # beyond this a ridge makes the perspective bound the better one
@@ -29,6 +29,7 @@ ACCEPTED_RISE = 0.02  # a start that ends this much worse is still walked on fro
 @dataclass(frozen=True, eq=False)
 class LeastSquares(Structure):
     name = "least_squares"
+    keeps_runners_up = True
     squares: Squares
 
     @classmethod
@@ -85,6 +86,10 @@ class Stepwise(Heuristic):
             yield self._rounded(point, state)
         if self._best is None:
             yield self._from(NO_INDEX, state)[1]
+        if state.top > 1 and self._best:  # the search can prune nothing until the list is full
+            squares = self.squares
+            for support in neighbours(self._problem, self._best, state.top - 1):
+                yield Step(POINT_EFFORT, [fitted(squares, np.append(squares.free, squares.counted[support]))])
 
     def improve(self, state: State) -> Iterator[Step]:
         random, problem, seen = np.random.default_rng(self.seed), self._problem, None

@@ -59,14 +59,15 @@ class Projector:
     def remainder(self, chosen: Array, candidates: Array, remaining: int, caution: float = 1.0) -> Remainder:
         """For vectors of up to `remaining` candidates. A checker needs half the `caution` that a search does."""
         certified, given = self.squares.certified, candidates
-        if self.squares.exact:  # then a column that adds nothing need not be tried
+        prunes = self.squares.exact and not self.squares.form.ranked
+        if prunes:  # then a column that adds nothing need not be tried
             twins, sure = self._twins
             idle = (twins[candidates] >= 0) & np.isin(twins[candidates], np.append(chosen, candidates))
             certified &= bool(sure[candidates[idle]].all())
             candidates = candidates[~idle & (self._units[1][candidates] > 0)]
         rest, errors, chosen, sure_chosen = self._projected(self._units[0], chosen, np.append(candidates, -1))
         lengths = np.linalg.norm(rest, axis=0)
-        vanishing = np.flatnonzero((lengths[:-1] < VANISHING) & (self.squares.exact and len(chosen) < len(rest)))
+        vanishing = np.flatnonzero((lengths[:-1] < VANISHING) & (prunes and len(chosen) < len(rest)))
         for at in vanishing[:MOST_TESTED][::-1]:
             if (exactly := self._depends(chosen, candidates[at])) is not None:
                 rest, errors, lengths, candidates = (

@@ -1,5 +1,6 @@
 """Sparse least squares: the problem, its refit, and stepwise selection with swaps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -79,19 +80,45 @@ class Regression:
         return Fit(float(residual @ residual) + self.penalty * len(support), support, coefficients)
 
 
+def _moves(problem: Regression, current: Fit) -> tuple[Array, Array, Callable[[], Array]]:
+    """What adding each column gains, what dropping each loses, and on request what adding gains after each drop."""
+    support, beta, lengths = current.support, current.coefficients, problem.lengths + problem.ridge
+    rows, unit = problem.gram_rows(support), np.sqrt(lengths[support]) + 1e-300
+    sizes = np.outer(unit, unit)
+    inverse = np.linalg.inv(rows[:, support] / sizes + 1e-13 * np.eye(len(support))) / sizes
+    through, pivots = inverse @ rows, np.abs(np.diag(inverse))
+    outside = lengths - np.einsum("ij,ij->j", rows, through)
+    gradient, least = problem.correlations - beta @ rows, 1e-12 * lengths + 1e-300
+    gradient[support] = 0.0
+
+    def exchanged() -> Array:
+        apart = np.maximum(outside + through**2 / pivots[:, None], least)
+        swapped = (gradient + through * (beta / pivots)[:, None]) ** 2 / apart
+        swapped[:, support] = 0.0
+        return swapped
+
+    return gradient**2 / np.maximum(outside, least), beta**2 / pivots, exchanged
+
+
+def neighbours(problem: Regression, current: Fit, count: int) -> list[Array]:
+    """The best supports that are one addition, drop or exchange away."""
+    support, (gains, losses, exchanged) = current.support, _moves(problem, current)
+    falls = np.full((len(support) + 1, problem.size + 1), -np.inf)  # the last row drops none, the last column adds none
+    falls[:-1, :-1], falls[:-1, -1] = exchanged() - losses[:, None], problem.penalty - losses
+    falls[-1, :-1] = gains - problem.penalty if len(support) < problem.budget else -np.inf
+    falls[:, support] = -np.inf
+    best = largest(falls.ravel(), min(count, int(np.isfinite(falls).sum())))
+    return [
+        np.sort(np.append(support[np.arange(len(support)) != out], new)[: None if new < problem.size else -1])
+        for out, new in zip(*np.unravel_index(best, falls.shape), strict=True)
+    ]
+
+
 def stepwise(problem: Regression, support: Array = NO_INDEX, deadline: Deadline = NEVER) -> Fit:
     """Add, drop or exchange one column while that gains. From nothing, it starts as orthogonal least squares."""
-    current, lengths = problem.fit(support), problem.lengths + problem.ridge
+    current = problem.fit(support)
     while not deadline.passed:
-        support, beta = current.support, current.coefficients
-        rows, unit = problem.gram_rows(support), np.sqrt(lengths[support]) + 1e-300
-        sizes = np.outer(unit, unit)
-        inverse = np.linalg.inv(rows[:, support] / sizes + 1e-13 * np.eye(len(support))) / sizes
-        through, pivots = inverse @ rows, np.abs(np.diag(inverse))
-        outside = lengths - np.einsum("ij,ij->j", rows, through)
-        gradient, least = problem.correlations - beta @ rows, 1e-12 * lengths + 1e-300
-        gradient[support] = 0.0
-        gains, losses = gradient**2 / np.maximum(outside, least), beta**2 / pivots
+        support, (gains, losses, exchanged) = current.support, _moves(problem, current)
         options = []
         if len(support) < problem.budget and gains.max() > problem.penalty + problem.noise:
             # One at a time would take a refit for each of a long support's columns.
@@ -100,9 +127,7 @@ def stepwise(problem: Regression, support: Array = NO_INDEX, deadline: Deadline 
         if len(support) and losses.min() < problem.penalty:
             options.insert(0, np.delete(support, losses.argmin()))
         if len(support) and not options:
-            apart = np.maximum(outside + through**2 / pivots[:, None], least)
-            swapped = (gradient + through * (beta / pivots)[:, None]) ** 2 / apart
-            swapped[:, support] = 0.0
+            swapped = exchanged()
             out, new = np.unravel_index((swapped - losses[:, None]).argmax(), swapped.shape)
             if swapped[out, new] > losses[out] + problem.noise:
                 options.append(np.append(np.delete(support, out), new))

@@ -21,6 +21,7 @@ from spdsl.structures.least_squares.regression import stepwise
 SECONDS_PER_ENTRY = 2e-10
 SLICE = 0.05  # effort, after which what is left is handed back; so the clock is looked at, and work can be shared
 CALL_EFFORT, PART_EFFORT = 2.5e-4, 3e-5
+POINT_EFFORT = 4e-4  # to fit a support and judge it
 INTERPRETED_SUPPORTS = 1500  # a search of fewer is not worth loading Numba for
 MOST_STACKED = 6e7  # entries in the stack of Gram matrices
 MOST_SUSPECTS = 40, 1000  # supports handed back at once: for a model that it covers, and for one that may refuse them
@@ -138,7 +139,12 @@ class SubsetRelaxator(Relaxator):
         )
         solved.effort += work * SECONDS_PER_ENTRY + handed * PART_EFFORT
         is_support = np.flatnonzero((parts[:handed] != subsets.OPEN).all(axis=1))
-        if len(is_support) and squares.exact:
+        if request.top > 1 and squares.exact:
+            for at in is_support[np.argsort(values[is_support])[: request.top]]:
+                support = np.append(chosen[squares.indicators[chosen] >= 0], remainder.columns[parts[at] == subsets.IN])
+                solved.candidates = [*solved.candidates, fitted(squares, np.append(squares.free, np.sort(support)))]
+                solved.effort += POINT_EFFORT
+        elif len(is_support) and squares.exact:
             best = is_support[np.argmin(np.where(np.isfinite(values[is_support]), values[is_support], np.inf))]
             support = np.append(chosen[squares.indicators[chosen] >= 0], remainder.columns[parts[best] == subsets.IN])
             improved = stepwise(squares.regression, np.searchsorted(squares.counted, support), request.deadline)

@@ -22,6 +22,7 @@ ACCURACY = 1e-7
 @dataclass(frozen=True, eq=False)
 class MinCard(Structure):
     name = "min_card"
+    keeps_runners_up = True
     form: NormalForm
     ball: Ball
     penalty: float

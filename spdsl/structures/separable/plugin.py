@@ -16,6 +16,7 @@ from spdsl.structures.separable.relaxator import SeparableRelaxator
 @dataclass(frozen=True, eq=False)
 class Separable(Structure):
     name = "separable"
+    keeps_runners_up = True
     matched: Matched
 
     @classmethod
