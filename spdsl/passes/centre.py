@@ -30,22 +30,20 @@ def centred(form: NormalForm) -> NormalForm:
         movable[each.argument.variables] = False
     if not movable.any() or form.outer_products:
         return form
-    origin = Affine.constant(np.zeros(form.own))
+    origin, is_moved = form.origin or Affine.constant(np.zeros(form.own)), np.zeros(form.own, dtype=bool)
     for find in (_intercepts, _shift):
         if (move := find(form, movable)) is not None:
             form, origin = _moved(form, move), _substituted(origin, move) + move
-    if not (origin.count or origin.const.any()):
+            is_moved |= (move.row_counts() > 0) | (move.const != 0)
+    if not (moved := int(is_moved.sum())):
         return form
-    moved = int(((origin.row_counts() > 0) | (origin.const != 0)).sum())
     return noted(replace(form, origin=origin.merged()), moved, "unknowns were measured from the data's centre")
 
 
 def _parts(form: NormalForm) -> list[Affine]:
     """All the rows that should be small near a solution. The equations come first."""
     functions = [form.objective, *(row.function for row in form.quadratics)]
-    squares = [
-        Affine.from_matrix(each.factor, each.index, each.offset) for each in functions if each.factor is not None
-    ]
+    squares = [each.residuals for each in functions if each.factor is not None]
     residuals = [each.argument for each in form.epigraphs if each.atom.domain == "everywhere"]  # not a logarithm's
     return [form.equalities, form.inequalities, *squares, *residuals]
 
@@ -179,7 +177,7 @@ def _moved_quadratic(function: Quadratic, move: Affine) -> Quadratic:
     index, linear = function.index, function.linear
     shift = np.pad(move.const, (0, max(0, index.max(initial=0) + 1 - len(move))))[index]
     if function.matrix is None and (plain := (function.diagonal * shift != 0) & ~np.isin(index, linear.cols)).any():
-        function = _in_factor(function, plain)
+        function = function.with_residuals(plain)  # moved and multiplied out, they would have terms that cancel
     moved = replace(function, linear=_substituted(linear, move))
     if (function.diagonal.any() or function.matrix is not None) and shift.any():
         # The slope and the constant both cancel, so they are summed in one go.
@@ -194,7 +192,7 @@ def _moved_quadratic(function: Quadratic, move: Affine) -> Quadratic:
         moved = replace(moved, linear=(rest + Affine.from_matrix((slope + image + image).high[None], index)).merged())
     if function.factor is None:
         return moved
-    rows = _substituted(Affine.from_matrix(function.factor, index, function.offset), move)
+    rows = _substituted(function.residuals, move)
     wider = np.union1d(index, rows.variables)
     places, diagonal, matrix = np.searchsorted(wider, index), np.zeros(len(wider)), function.matrix
     diagonal[places] = function.diagonal
@@ -202,20 +200,6 @@ def _moved_quadratic(function: Quadratic, move: Affine) -> Quadratic:
         matrix = np.zeros((len(wider), len(wider)))
         matrix[np.ix_(places, places)] = dense(function.matrix)
     return replace(moved, index=wider, diagonal=diagonal, matrix=matrix, factor=rows.matrix(wider), offset=rows.const)
-
-
-def _in_factor(function: Quadratic, chosen: Array) -> Quadratic:
-    """These squares as residuals. Moved and multiplied out, they would have terms that cancel."""
-    index = function.index
-    parts = [] if function.factor is None else [Affine.from_matrix(function.factor, index, function.offset)]
-    rows = Affine.stack([*parts, Affine.of(index[chosen])])
-    return replace(
-        function,
-        diagonal=np.where(chosen, 0.0, function.diagonal),
-        factor=rows.matrix(index),
-        offset=rows.const,
-        weights=np.append(function.weights, function.diagonal[chosen]),
-    )
 
 
 def _flat(column: Precise) -> Precise:

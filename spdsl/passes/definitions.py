@@ -1,4 +1,4 @@
-"""Unknowns that one equation defines, so that a structure can read a model as if they had been written out."""
+"""Unknowns that one equation defines, such as the `r` of `r == A * x - y`, and the model with them written out."""
 
 from dataclasses import dataclass, replace
 
@@ -7,6 +7,10 @@ import numpy as np
 from spdsl.base.arrays import Array
 from spdsl.conic.affine import Affine
 from spdsl.passes.form import NormalForm
+from spdsl.passes.quadratic import Quadratic
+from spdsl.passes.tidy import noted
+
+MOST_USES = 2  # of a defined unknown in other rows, each of which gets a copy of its definition
 
 DEEPEST = 3  # further levels; each is a pass over the equations, and a recurrence would take one for each step
 
@@ -40,3 +44,61 @@ def nested_definitions(form: NormalForm, eligible: Array) -> Definitions:
         values = found.values.then(more.values).merged()
         found = Definitions(np.append(found.defined, more.defined), more.other_equations, values)
     return found
+
+
+def written_out(form: NormalForm) -> NormalForm:
+    """Put its definition for each free unknown that has one. It is then worked out, and cannot gain by a tolerance."""
+    if not len(form.equalities) or form.outer_products or form.origin is not None:
+        return form
+    named = definitions(form, _eligible(form))
+    if not len(named.defined):
+        return form
+    is_defined = form.mask(named.defined)
+
+    def rows(old: Affine) -> Affine:
+        return named.values.then(old).merged() if is_defined[old.variables].any() else old
+
+    def function(old: Quadratic) -> Quadratic:
+        inside = is_defined[old.index]
+        if not inside.any():
+            return replace(old, linear=rows(old.linear))
+        old = old.with_residuals(inside & (old.diagonal != 0))
+        residuals = rows(old.residuals)
+        index = np.union1d(old.index[~inside], residuals.variables)
+        diagonal = np.zeros(len(index))
+        diagonal[np.searchsorted(index, old.index[~inside])] = old.diagonal[~inside]
+        return Quadratic(rows(old.linear), index, diagonal, residuals.matrix(index), residuals.const, old.weights)
+
+    rewritten = replace(
+        form,
+        lower=np.where(is_defined, 0.0, form.lower),
+        upper=np.where(is_defined, 0.0, form.upper),
+        objective=function(form.objective),
+        equalities=named.other_equations,
+        inequalities=rows(form.inequalities),
+        quadratics=tuple(replace(row, function=function(row.function)) for row in form.quadratics),
+        epigraphs=tuple(replace(each, argument=rows(each.argument)) for each in form.epigraphs),
+        origin=named.values[named.defined].scatter(named.defined, form.own),
+        defined=named.defined,
+    )
+    return noted(rewritten, len(named.defined), "unknowns were replaced by their definitions")
+
+
+def _eligible(form: NormalForm) -> Array:
+    """The model's free unknowns that stand in one equation, and can be taken out of it with no rounding."""
+    equations = form.equalities.merged()
+    eligible = np.isinf(form.lower) & np.isinf(form.upper) & ~form.discrete & (np.arange(form.size) < form.own)
+    eligible &= np.bincount(equations.cols, minlength=form.size) == 1
+    eligible[equations.cols[np.abs(np.frexp(equations.vals)[0]) != 0.5]] = False
+    eligible[equations.cols[~equations.within(np.arange(form.size) < form.own)[equations.rows]]] = False
+    eligible[form.links.variable] = False
+    if not eligible.any():
+        return eligible
+    for entries in [*(each.entries for each in form.semidefinite), *(each.argument for each in form.ranks)]:
+        eligible[entries.variables] = False
+    users = [form.inequalities, *(each.argument for each in form.epigraphs)]
+    for function in (form.objective, *(row.function for row in form.quadratics)):
+        if function.matrix is not None or not function.plainly_convex:
+            eligible[function.index] = False
+        users += [function.linear, function.residuals]
+    return eligible & (sum(np.bincount(each.cols, minlength=form.size) for each in users) <= MOST_USES)

@@ -127,6 +127,7 @@ class NormalForm:
     partial: PartialMatrix | None = None  # in place of the layout
     origin: Affine | None = None  # once centred, the model's unknowns are `z[:own] + origin(z)`
     ranked: bool = False  # runners-up are wanted, so no support may be left out merely because another is as good
+    defined: Array = field(default_factory=lambda: NO_INDEX)  # these are 0 in z, and all in `origin`
     history: tuple[str, ...] = ()  # what each pass did
 
     @property
@@ -215,6 +216,7 @@ class NormalForm:
         point[self.complemented] = 1 - point[self.complemented]
         if self.origin is not None:
             point[: self.own] -= self.origin.at(point)
+            point[self.defined] = 0.0
         point[self.links.variable] = self.links.entries.at(point)
         point[self.slacks[self.slacks >= self.own]] = np.inf
         return self.completed(point)

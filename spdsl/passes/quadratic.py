@@ -91,6 +91,22 @@ class Quadratic:
     def plus(self, terms: Affine) -> "Quadratic":
         return replace(self, linear=(self.linear + terms).merged())
 
+    @property
+    def residuals(self) -> Affine:
+        """The rows that `weights` apply to."""
+        return Affine.constant([]) if self.factor is None else Affine.from_matrix(self.factor, self.index, self.offset)
+
+    def with_residuals(self, chosen: Array) -> "Quadratic":
+        """The same function, with these entries of the diagonal as rows of the factor."""
+        rows = Affine.stack([self.residuals, Affine.of(self.index[chosen])])
+        return replace(
+            self,
+            diagonal=np.where(chosen, 0.0, self.diagonal),
+            factor=rows.matrix(self.index),
+            offset=rows.const,
+            weights=np.append(self.weights, self.diagonal[chosen]),
+        )
+
     def scaled(self, by: float) -> "Quadratic":
         matrix = None if self.matrix is None else self.matrix * by
         return replace(
@@ -222,7 +238,7 @@ class Quadratic:
         if isinstance(self.factor, np.ndarray) and len(roots) > 1.5 * len(self.index) + 1:
             columns = np.column_stack([self.factor, self.offset]) * roots[:, None]
             return compressed(columns, self.index)
-        return Affine.from_matrix(self.factor, self.index, self.offset) * roots
+        return self.residuals * roots
 
 
 def compressed(columns: Array, index: Array) -> Affine:

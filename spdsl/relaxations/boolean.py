@@ -88,6 +88,8 @@ def _in_ball(context: Context, ball: Ball, equations: Affine, inequalities: Affi
 
 
 def _has_ridge(squares: Squares) -> bool:
+    if squares.limit is not None:
+        return False
     if not (squares.ridge[squares.counted] > 0).all() or not squares.form.is_indicator[squares.rest.cols].all():
         return False
     free = squares.weighted(squares.free)[:, :-1]

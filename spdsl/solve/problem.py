@@ -10,6 +10,7 @@ from spdsl.model.bind import BoundModel, bind
 from spdsl.model.evaluation import LARGE
 from spdsl.model.parameters import Inputs
 from spdsl.passes.centre import centred
+from spdsl.passes.definitions import written_out
 from spdsl.passes.form import NormalForm
 from spdsl.passes.normalise import normalise, normalise_partial
 from spdsl.passes.slack import without_implied
@@ -22,9 +23,9 @@ from spdsl.syntax.tree import Param, Syntax
 
 PREPARATIONS: dict[str, tuple[Callable[[NormalForm], NormalForm], ...]] = {
     "plain": (),
-    "centred": (centred,),
-    "presolved": (with_switches_linked, without_implied, centred),
-    "ranked": (lambda form: replace(form, ranked=True), with_switches_linked, centred),
+    "centred": (written_out, centred),
+    "presolved": (written_out, with_switches_linked, without_implied, centred),
+    "ranked": (lambda form: replace(form, ranked=True), written_out, with_switches_linked, centred),
 }
 
 

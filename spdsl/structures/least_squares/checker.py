@@ -23,33 +23,33 @@ class SubsetChecker:
     def __call__(self, box: Box, certificate: Certificate) -> Checked:
         squares = self.squares
         chosen, candidates, offset = squares.at_node(box)
-        level = float(certificate.get("level", np.inf)) - offset
-        if (remaining := squares.remaining_budget(box, candidates, level)) <= 0:
-            bound = self.projector.support_bound(chosen, float(certificate.get("enough", np.inf)))[0]
-            return Checked(Bound(bound.value + offset, bound.certified))
+        goal = squares.goal(box, candidates, offset, float(certificate.get("target", np.inf)))
+        if goal.remaining == 0:
+            least = self.projector.support_bound(chosen, float(certificate.get("enough", np.inf)))[0]
+            return Checked(goal.bound(least.value, least.certified))
         if "record" not in certificate:
             return Checked(Bound(offset, certified=True))
         remainder, record = (
-            self.projector.remainder(chosen, candidates, remaining, caution=0.5),
+            self.projector.remainder(chosen, candidates, goal.remaining, caution=0.5),
             np.asarray(certificate["record"], np.int64),
         )
-        asked, size = question(squares, box, remainder, level, remaining), len(remainder.columns)
-        if not np.isfinite(level) or size**2 * max(1, asked.budget - 1) > MOST_STACKED:
+        asked, size = question(squares, box, remainder, goal), len(remainder.columns)
+        if not np.isfinite(goal.level) or size**2 * max(1, asked.budget - 1) > MOST_STACKED:
             raise ValueError("a subset search is larger than any that is run")
         grams = np.empty((max(1, asked.budget - 1), size + 1, size + 1))
         parts = np.empty((MOST_SUSPECTS[1] + 2 * asked.budget + 10, size), np.int8)
         handed, whole = kernel(replay, len(record) * size**2 > INTERPRETED_ENTRIES)(asked, record, grams, parts)
         if handed < 0:
             raise ValueError("a subset search leaves supports that may be better")
-        rest = Bound(level + offset, remainder.certified)
+        rest = goal.bound(goal.level, remainder.certified)
         changes = [change_for(squares, remainder, part) for part in parts[:handed]]
-        return Checked(Bound(whole + offset, remainder.certified) if handed else rest, parts=changes, rest=rest)
+        return Checked(goal.bound(whole, remainder.certified) if handed else rest, parts=changes, rest=rest)
 
 
 def check_residual(squares: Squares, box: Box, certificate: Certificate) -> Checked:
     """Saved results of format 1 hold a residual of ridge regression, which bounds its perspective relaxation."""
     problem, residual = squares.regression, np.asarray(certificate["residual"], float)
-    if not (squares.exact and (problem.ridge > 0).all()):
+    if not (squares.exact and squares.limit is None and (problem.ridge > 0).all()):
         raise ValueError("the model is no ridge regression")
     gains = np.sort(np.maximum(np.square(residual @ problem.matrix) / problem.ridge - problem.penalty, 0.0))[::-1]
     taken = gains[: problem.budget].sum()

@@ -1,13 +1,14 @@
 """From a normal form to a sum of squares. Equations join it as heavy rows, which are zero at every feasible point."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from spdsl.base.arrays import ROUNDING, Array, dense, peak
 from spdsl.conic.affine import Affine
-from spdsl.passes.form import Box, NormalForm
+from spdsl.conic.duality import Bound
+from spdsl.passes.form import Box, NormalForm, QuadraticRow
 from spdsl.passes.quadratic import complete_square
 from spdsl.passes.sparsity import not_zero, side_constraints, sparsity
 from spdsl.search.domains import discrete_rows
@@ -21,9 +22,29 @@ STIFFNESS = 1e5  # of an equation beside the squares; more would cost the Gram m
 MISFIT = 1e-6  # with no squares: the share of ||b||^2 that a residual must leave to count as one more nonzero
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Goal:
+    """To close a node, show that `squares + penalty * count >= level` however up to `remaining` columns are added."""
+
+    remaining: int
+    level: float
+    penalty: float
+    offset: float  # the least of the objective's other terms
+    beyond: float | None = None  # if the squares have a limit: the least objective with more columns than that
+
+    def bound(self, least: float, certified: bool) -> Bound:
+        """On the objective, from one on the squares and their penalty."""
+        if self.beyond is None:
+            return Bound(least + self.offset, certified)
+        return Bound(self.beyond, certified) if least >= self.level else Bound(self.offset, certified=True)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Squares:
-    """For `y = z[index]`, the objective is at least `weights @ (matrix @ y - target)^2 + ridge @ y^2 + rest(z)`."""
+    """For `y = z[index]`, the objective is at least `weights @ (matrix @ y - target)^2 + ridge @ y^2 + rest(z)`.
+
+    With a `limit`, the objective is `rest(z)` alone, and a constraint keeps the squares below that limit.
+    """
 
     form: NormalForm
     index: Array
@@ -32,6 +53,7 @@ class Squares:
     weights: Array
     ridge: Array
     rest: Affine
+    limit: float | None
     indicators: Array  # each column's own; -1 for a free column
     budget: int  # on those indicators
     equations: int  # how many of the rows are equations
@@ -68,11 +90,17 @@ class Squares:
         )
         return chosen, counted[~is_on & usable[counted] & (box[1][self.indicators[counted]] > 0)], float(least)
 
-    def remaining_budget(self, box: Box, candidates: Array, level: float = np.inf) -> int:
-        """How many more columns there is room for: in the budget, and if they have a penalty, below a level."""
-        most = min(len(candidates), self.budget - int((box[0][self.indicators[self.counted]] > 0).sum()))
-        penalty = self.form.cost[self.indicators[candidates]].min(initial=np.inf)
-        return max(1, int(max(level, 0.0) / penalty)) if most > 0 and penalty > 0 and level < penalty * most else most
+    def goal(self, box: Box, candidates: Array, offset: float, target: float) -> Goal:
+        """There is room for columns in the budget; and if they have a penalty, below the target."""
+        most = max(0, min(len(candidates), self.budget - int((box[0][self.indicators[self.counted]] > 0).sum())))
+        penalty, room = float(self.form.cost[self.indicators[candidates]].min(initial=1e300)), max(target - offset, 0.0)
+        is_priced_out = most > 0 and room < penalty * most
+        if self.limit is None:
+            remaining = max(1, int(room / penalty)) if is_priced_out else most
+            return Goal(remaining=remaining, level=target - offset, penalty=penalty, offset=offset)
+        remaining = int(room / penalty) if is_priced_out else most
+        beyond = offset + (remaining + 1) * penalty * (1 - ROUNDING) if is_priced_out else np.inf
+        return Goal(remaining=remaining, level=self.limit, penalty=0.0, offset=offset, beyond=beyond)
 
     def weighted(self, columns: Array) -> Array:
         """These columns and then the target, with the weights and a row for each ridge in them."""
@@ -104,14 +132,17 @@ class Squares:
             columns[:, np.linalg.norm(columns, axis=0) <= ROUNDING * np.linalg.norm(whole, axis=0)] = 0.0
         penalty = float(self.form.cost[self.indicators[counted]].min()) / self.unit
         lengths = np.einsum("ij,ij->j", columns, columns)
-        return Regression(columns, target, self.ridge[counted] / self.unit, penalty, max(self.budget, 0), lengths)
+        problem = Regression(columns, target, self.ridge[counted] / self.unit, penalty, max(self.budget, 0), lengths)
+        return problem if self.limit is None else replace(problem, penalty=0.0, limit=self.limit / self.unit)
 
 
 def match(form: NormalForm) -> Squares | Decline:
     function, own = form.objective, form.own_indicator
     if not len(form.links) or (form.cost[form.is_indicator] < 0).any() or not function.convex:
         return Decline("needs a sum of squares, and card")
-    index, rest, certified = function.index, function.linear, True
+    rest, certified, ball = function.linear, True, _residual_ball(form)
+    function = function if ball is None else replace(ball.function, linear=rest)
+    index = function.index
     rows = _equations(form)
     wider = np.union1d(index, rows.variables)
     wider = wider[not_zero(form, wider)]
@@ -147,7 +178,8 @@ def match(form: NormalForm) -> Squares | Decline:
     if not (weights * target).any() or not np.isfinite(rest.interval(form.lower, form.upper)[0]).all():
         return Decline("the squares are least at zero, or the objective has other terms")
     counts = sparsity(form, wider[indicators >= 0])
-    dropped = side_constraints(form, counts, np.zeros(len(form.equalities), dtype=bool))
+    others = replace(form, quadratics=tuple(row for row in form.quadratics if row is not ball))
+    dropped = side_constraints(others, counts, np.zeros(len(form.equalities), dtype=bool))
     plain = counts.exact and form.is_indicator[rest.cols].all() and form.is_count[indicators[indicators >= 0]].all()
     return Squares(
         form=form,
@@ -157,6 +189,7 @@ def match(form: NormalForm) -> Squares | Decline:
         weights=weights,
         ridge=ridge,
         rest=rest,
+        limit=None if ball is None else -ball.function.linear.const[0] * (1 + ROUNDING),
         indicators=indicators,
         budget=_budget(form, indicators[indicators >= 0]),
         equations=len(rows),
@@ -164,6 +197,19 @@ def match(form: NormalForm) -> Squares | Decline:
         exact=bool(plain and not dropped),
         dropped=dropped,
     )
+
+
+def _residual_ball(form: NormalForm) -> QuadraticRow | None:
+    """Where the objective is a count, the first constraint such as `||A * x - b||_2 <= e` that keeps x from 0."""
+    objective = form.objective
+    if not (objective.is_linear and objective.linear.count and form.is_indicator[objective.linear.cols].all()):
+        return None
+    for row in form.quadratics:
+        function = row.function
+        is_ball = not row.equality and function.plainly_convex and not function.linear.count
+        if is_ball and 0 < -function.linear.const[0] < function.weights @ function.offset**2:
+            return row
+    return None
 
 
 def _equations(form: NormalForm) -> Affine:

@@ -1,7 +1,7 @@
 """Sparse least squares: the problem, its refit, and stepwise selection with swaps."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -29,7 +29,10 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """Minimise `||matrix @ x - target||^2 + ridge @ x^2 + penalty * card(x)` with `card(x) <= budget`."""
+    """Minimise `||matrix @ x - target||^2 + ridge @ x^2 + penalty * card(x)` with `card(x) <= budget`.
+
+    With a `limit`, minimise `card(x)` with the squares at most that.
+    """
 
     matrix: Array
     target: Array
@@ -37,6 +40,7 @@ class Regression:
     penalty: float
     budget: int
     lengths: Array  # each column's squared length
+    limit: float | None = None
     _gram_rows: dict[int, Array] = field(default_factory=dict)
 
     @property
@@ -116,6 +120,8 @@ def neighbours(problem: Regression, current: Fit, count: int) -> list[Array]:
 
 def stepwise(problem: Regression, support: Array = NO_INDEX, deadline: Deadline = NEVER) -> Fit:
     """Add, drop or exchange one column while that gains. From nothing, it starts as orthogonal least squares."""
+    if problem.limit is not None:
+        return _fewest(replace(problem, limit=None), problem.limit, support, deadline)
     current = problem.fit(support)
     while not deadline.passed:
         support, (gains, losses, exchanged) = current.support, _moves(problem, current)
@@ -135,3 +141,22 @@ def stepwise(problem: Regression, support: Array = NO_INDEX, deadline: Deadline 
             break
         current = found
     return current
+
+
+def _fewest(problem: Regression, limit: float, support: Array, deadline: Deadline) -> Fit:
+    """Add columns until the fit is within the limit, then drop them while it stays so. Ties go to the closer fit."""
+    current = problem.fit(support)
+    while current.value > limit:
+        wider = stepwise(
+            replace(problem, budget=min(problem.budget, len(current.support) + 1)), current.support, deadline
+        )
+        if not wider.beats(current):
+            return replace(current, value=problem.size + current.value / limit)
+        current = wider
+    while count := len(current.support):
+        weakest = np.argmin(current.coefficients**2 * problem.lengths[current.support])
+        narrower = stepwise(replace(problem, budget=count - 1), np.delete(current.support, weakest), deadline)
+        if narrower.value > limit:
+            break
+        current = narrower
+    return replace(current, value=len(current.support) + current.value / limit)

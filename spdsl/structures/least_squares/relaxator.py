@@ -14,7 +14,7 @@ from spdsl.passes.form import Box
 from spdsl.search.contract import NodeBound, Part, Relaxator, Request
 from spdsl.search.node import Change
 from spdsl.structures.least_squares import subsets
-from spdsl.structures.least_squares.match import Squares
+from spdsl.structures.least_squares.match import Goal, Squares
 from spdsl.structures.least_squares.projection import Projector, Remainder
 from spdsl.structures.least_squares.regression import stepwise
 
@@ -27,11 +27,12 @@ MOST_STACKED = 6e7  # entries in the stack of Gram matrices
 MOST_SUSPECTS = 40, 1000  # supports handed back at once: for a model that it covers, and for one that may refuse them
 RECORD_LENGTH = 400_000
 LONGEST_ENUMERATION = 1e11  # supports; with more columns than rows, little but enumeration is left
+MULTIPLIER_ROUNDS = 2  # each takes five digits off what a heavy row misses its equation by
 SIDE_ROW_TOLERANCE = 1e-9
 SHARES = 1.0, 0.05  # while it is closing nodes, and when it is hopeless or its supports are being refused
 
 
-def question(squares: Squares, box: Box, remainder: Remainder, level: float, remaining: int) -> subsets.Question:
+def question(squares: Squares, box: Box, remainder: Remainder, goal: Goal) -> subsets.Question:
     indicators, side = squares.indicators[remainder.columns], squares.side_rows
     rows, room = np.zeros((len(indicators), 0)), np.zeros(0)
     if len(side):
@@ -41,8 +42,7 @@ def question(squares: Squares, box: Box, remainder: Remainder, level: float, rem
             .T[np.argsort(np.argsort(indicators))]
         )
         room = SIDE_ROW_TOLERANCE * side.term_sizes(box[1]) - side.at(box[0])
-    penalty = float(squares.form.cost[indicators].min(initial=np.inf))
-    return subsets.Question(remainder.gram, level, min(penalty, 1e300), remaining, np.ascontiguousarray(rows), room)
+    return subsets.Question(remainder.gram, goal.level, goal.penalty, goal.remaining, np.ascontiguousarray(rows), room)
 
 
 def change_for(squares: Squares, remainder: Remainder, part: Array) -> Change:
@@ -57,6 +57,11 @@ def fitted(squares: Squares, chosen: Array) -> Array:
     unit = np.maximum(np.linalg.norm(own[:, :-1], axis=0), 1e-300)
     columns, values = own[:, :-1] / unit, np.append(np.zeros(len(chosen)), -1.0)
     values[:-1] = np.linalg.lstsq(columns, own[:, -1], rcond=1e-15)[0] / unit
+    equations = slice(len(squares.target) - squares.equations, len(squares.target))
+    wanted = own[equations, -1].copy()
+    for _ in range(MULTIPLIER_ROUNDS if 0 < squares.equations < len(own) else 0):
+        own[equations, -1] += wanted - own[equations, :-1] @ values[:-1]
+        values[:-1] = np.linalg.lstsq(columns, own[:, -1], rcond=1e-15)[0] / unit
     if np.linalg.norm(own @ values) < 1e-6 * np.abs(values[:-1] * unit).sum():
         values[:-1] -= np.linalg.lstsq(columns, product(own, values[:, None]).high[:, 0], rcond=1e-15)[0] / unit
         values[:-1][np.abs(values[:-1]) * unit < 1e-15 * np.linalg.norm(own[:, -1])] = 0.0
@@ -81,12 +86,12 @@ class SubsetRelaxator(Relaxator):
         check_time(effort)
         self._started = True
         chosen, candidates, offset = squares.at_node(box)
-        level, height = request.target - offset, self.projector.height
+        goal, height = squares.goal(box, candidates, offset, request.target), self.projector.height
         effort += height * (len(chosen) + 5) * (3e-10 * len(chosen) + 2e-10 * len(candidates))
-        if (remaining := squares.remaining_budget(box, candidates, level)) <= 0:
-            bound, values = self.projector.support_bound(chosen, request.cutoff - offset)
-            bound = Bound(bound.value + offset, bound.certified)
-            certificate = {"enough": request.cutoff - offset}
+        if (remaining := goal.remaining) == 0:
+            certificate = {"enough": request.cutoff - offset if squares.limit is None else goal.level}
+            least, values = self.projector.support_bound(chosen, certificate["enough"])
+            bound, certificate["target"] = goal.bound(least.value, least.certified), request.target
             solved = NodeBound(effort=effort + 1e-3 * (values is not None), bound=bound, certificate=certificate)
             if bound.value < request.cutoff or request.final or not squares.exact:
                 solved.point = fitted(squares, chosen)
@@ -98,10 +103,8 @@ class SubsetRelaxator(Relaxator):
         effort += 6e-11 * size**2 * (height + 100)
         solved = NodeBound(effort=effort, bound=Bound(offset, certified=True), certificate={})
         solved.priorities = self._priorities(remainder)
-        if np.isfinite(level) and size**2 * max(1, remaining - 1) <= MOST_STACKED:
-            self._search(
-                solved, question(squares, box, remainder, level, remaining), chosen, remainder, offset, request
-            )
+        if np.isfinite(goal.level) and size**2 * max(1, remaining - 1) <= MOST_STACKED:
+            self._search(solved, question(squares, box, remainder, goal), chosen, remainder, goal, request)
         else:
             self.share = SHARES[1]
         return solved
@@ -118,7 +121,7 @@ class SubsetRelaxator(Relaxator):
         asked: subsets.Question,
         chosen: Array,
         remainder: Remainder,
-        offset: float,
+        goal: Goal,
         request: Request,
     ) -> None:
         squares, gram, size, depth = self.squares, asked.gram, len(remainder.columns), max(1, asked.budget - 1)
@@ -155,10 +158,10 @@ class SubsetRelaxator(Relaxator):
         swamped = not squares.exact and len(is_support) >= MOST_SUSPECTS[1] / 2
         self.share = SHARES[1] if swamped else min(self._most_share, 2 * self.share)
         if written:
-            solved.certificate = {"level": asked.level + offset, "record": record[:written].copy()}
-            solved.rest = Bound(asked.level + offset, remainder.certified)
-            solved.bound = Bound(whole + offset, remainder.certified) if handed else solved.rest
+            solved.certificate = {"target": request.target, "record": record[:written].copy()}
+            solved.rest = goal.bound(goal.level, remainder.certified)
+            solved.bound = goal.bound(whole, remainder.certified) if handed else solved.rest
             solved.parts = [
-                Part(change_for(squares, remainder, part), value + offset)
+                Part(change_for(squares, remainder, part), goal.bound(value, remainder.certified).value)
                 for part, value in zip(parts[:handed], values[:handed], strict=True)
             ]

@@ -61,7 +61,7 @@ class SeparableChecker:
         falling = np.append(np.sort(np.maximum(gains[is_open & counted], 0.0))[::-1], np.zeros(max(room, 0) + 1))
         taken = gains[is_on].sum() + np.maximum(gains[is_open & ~counted], 0.0).sum() + falling[: max(room, 0)].sum()
         value += self.constant - taken - MARGIN / 2 * (reach**2 + np.abs(terms).sum() + abs(taken))
-        if not np.isfinite(value):
+        if not np.isfinite(value) or not (certified or matched.trusts(columns, groups)):
             return Checked(Bound(-np.inf, certified=True))
         last, following = (
             np.where(counted, falling[room - 1] if room > 0 else np.inf, 0.0),

@@ -11,6 +11,7 @@ from spdsl.passes.quadratic import Quadratic
 
 MOST_KEPT = 4e7  # entries of a wide one
 BATCH = 48  # rows take about twice as long as one, since the time goes on reading the factor
+LEAST_EIGENVALUE = 1e-12  # the square of a forgiven gradient, over this, is within the margin for rounding
 SECONDS_PER_PRODUCT = 3e-11  # a multiplication inside BLAS
 SECONDS_PER_READ = 6e-10  # of an entry that is not in the cache
 
@@ -35,6 +36,15 @@ class Gram:
 
     def _arranged(self, rows: Array, inside: Array) -> Array:
         return rows if self._in_order else rows[:, self._places] * self._inside * inside[:, None]
+
+    def tells_apart(self, columns: Array) -> bool:
+        """Whether the columns are far enough from dependence that a gradient lost in rounding hides no gain."""
+        columns = columns[self.roots[columns] > 0]
+        if len(columns) < 2:
+            return True
+        self.require(columns)
+        cosines = self.rows[np.ix_(self.slots[columns], columns)] / np.outer(self.roots[columns], self.roots[columns])
+        return bool(np.linalg.eigvalsh(cosines)[0] > LEAST_EIGENVALUE)
 
     def require(self, columns: Array, likelihoods: Array | None = None) -> float:
         """Make sure of these columns' rows, and return the effort. Likely ones come too; others may be forgotten."""

@@ -140,6 +140,12 @@ class Matched:
             columns = columns._replace(lower=low, upper=high)
         return columns, groups._replace(states=states)
 
+    def trusts(self, columns: Columns, groups: Groups) -> bool:
+        """Whether a bound that is not certified may be given. A Gram matrix has half the digits of its data."""
+        endless = (columns.diagonal == 0) & np.isinf(columns.upper - columns.lower)
+        live = groups.states[self.group_of] != OFF
+        return self.gram is None or self.gram.tells_apart(np.flatnonzero(endless & live))
+
     @cached_property
     def _choice_groups(self) -> Array:
         """For each choice, the group whose indicator it is; -1 if none."""

@@ -118,6 +118,8 @@ class SeparableRelaxator(Relaxator):
         if np.isnan(priced.bound):
             solved.warm = replace(warm, split=split)
             return solved
+        if not (priced.certified or matched.trusts(columns, groups)):
+            priced = priced._replace(bound=-np.inf)
         value, used = priced.bound + matched.arrays[3], np.flatnonzero(at.x)
         solved.bound = Bound(min(value, split.ceiling), priced.certified)
         smooth = matched.arrays[0].smooth
