@@ -17,6 +17,7 @@ class ExactCase:
     optimum: Fraction | None  # of a minimisation; None if the model is infeasible
     value: object  # the objective at the variables, or None if they break a constraint
     scale: float = 0.0  # of the data in the objective: an optimum may be lost in its rounding
+    rounding: float = 0.0  # how far the objective may be from `value`, where it rests on slacks
 
 
 def exact(values):
@@ -136,7 +137,8 @@ def least_deviations(random, matrix, target):
         return np.abs(residuals).sum() if np.count_nonzero(found["x"]) <= budget else None
 
     optimum = min(each for each in fits if each is not None)
-    return ExactCase(text, {"A": matrix, "y": target}, optimum, value, np.abs(target).sum())
+    rounding = 1e-14 * (np.abs(matrix).max() + np.abs(target).max())  # an intercept is held no closer than this
+    return ExactCase(text, {"A": matrix, "y": target}, optimum, value, np.abs(target).sum(), rounding)
 
 
 def fitting(random, matrix, target):

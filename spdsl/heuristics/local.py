@@ -61,6 +61,8 @@ def local_minimum(
                     "args": (rows, quadratics),
                 }
             )
+    if len(independent) + sum(row.equality for row in moving) > len(free):
+        return None  # SLSQP has no room for more equations than unknowns, and writes past its workspace
     if cones.kind != "lp":
         listed.append(
             {

@@ -19,6 +19,7 @@ from spdsl.passes.tidy import noted
 
 OFFSET = 1e3  # how many times smaller numbers must become to be worth moving
 MOST_INTERCEPTS = 20
+LONG_COLUMN = 0.5  # of the rows; a column in fewer of them, such as a row's own slack, is left as it is
 LARGEST_DENSE = 2e6  # entries of a system that is solved directly
 STIFFNESS = 1e6  # of an equation with no constant, which should stay so
 
@@ -58,8 +59,11 @@ def _intercepts(form: NormalForm, movable: Array) -> Affine | None:
         return None
     rows = max(parts, key=len)
     index = rows.variables
-    if not isinstance(matrix := rows.matrix(index), np.ndarray):
+    matrix = rows.matrix(index)
+    is_long = np.asarray((matrix != 0).sum(axis=0)).ravel() >= LONG_COLUMN * len(rows)
+    if not free[index[is_long]].any():
         return None
+    index, matrix = index[is_long], dense(matrix if is_long.all() else matrix[:, is_long])
     # Among many free columns, only a level one is taken for an intercept.
     bases = free[index] & (np.ptp(np.abs(matrix), axis=0) == 0 if free[index].sum() > 1 else True)
     bases = bases if bases.any() or free[index].all() else free[index]
@@ -84,8 +88,15 @@ def _shift(form: NormalForm, movable: Array) -> Affine | None:
     if not narrow.any() and not any(_has_offset(part, movable) for part in parts):
         return None
     parts.append(Affine.of(np.flatnonzero(narrow)) - form.lower[narrow])
-    rows, index = Affine.stack(parts).merged(), np.flatnonzero(movable)
-    own = rows.without(~movable)
+    rows, roaming = Affine.stack(parts).merged(), narrow | (movable & np.isinf(form.lower) & np.isinf(form.upper))
+    roaming &= narrow | (np.bincount(rows.cols, minlength=form.size) >= LONG_COLUMN * max(map(len, parts)))
+    # An intercept alone is tried first: a slack that shared its offset would be moved far from where it lies.
+    first = _centre(form, rows, roaming) if roaming.any() and (roaming != movable).any() else None
+    return first or _centre(form, rows, movable)
+
+
+def _centre(form: NormalForm, rows: Affine, movable: Array) -> Affine | None:
+    index, own = np.flatnonzero(movable), rows.without(~movable)
     lengths = group_maxima(own.rows, np.abs(own.vals), len(rows), 0.0)
     weights = np.divide(1.0, lengths, out=np.zeros(len(rows)), where=lengths > 0)
     weights[: len(form.equalities)] *= np.where(form.equalities.const == 0, STIFFNESS, 1.0)

@@ -227,6 +227,15 @@ class Quadratic:
         )
         return semidefinite_root(self.hessian, falling.hessian)
 
+    @cached_property
+    def separation(self) -> float:
+        """How near its unit columns come to dependence, leaving aside dependence that is exact to rounding."""
+        if not isinstance(self.factor, np.ndarray) or self.diagonal.all():
+            return 1.0
+        columns = self.factor[:, self.diagonal == 0]
+        values = np.linalg.svd(columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300), compute_uv=False)
+        return float(values[values > ROUNDING].min(initial=1.0))
+
     @property
     def convex_to_rounding(self) -> bool:
         """Whether `squares` rests on taking eigenvalues that are lost in rounding to be zero."""

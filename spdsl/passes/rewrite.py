@@ -75,7 +75,10 @@ def outer_products(model: BoundModel) -> dict[Variable, tuple[Constraint, Chain]
 
 
 def on_the_vector(constraint: Constraint, vectors: dict[Node, Node]) -> Constraint | None:
-    """With X equal to x * x': `X >> 0` and `rank(X) <= 1` say nothing, and `card(X) <= c` is `card(x) <= sqrt(c)`."""
+    """With X equal to x * x': `X >> 0` and `rank(X) <= 1` say nothing, and `card(X) <= c` is `card(x) <= sqrt(c)`.
+
+    So it is with any other measure that multiplies: the norms, and the largest entry.
+    """
     scale, core, offset = algebra.peel(constraint.value.original)
     if scale.size > 1 or offset.size > 1 or scale.item() <= 0:
         return constraint
@@ -84,13 +87,30 @@ def on_the_vector(constraint: Constraint, vectors: dict[Node, Node]) -> Constrai
         return None
     if constraint.relation == "<=" and applies(core, atoms.Rank) and core.operands[0] in vectors and limit >= 1:
         return None
-    flags = core.operands[0] if isinstance(core, Total) and core.size == 1 else core
-    counts = isinstance(flags, Apply) and isinstance(flags.atom, atoms.Nonzero) and not np.any(flags.atom.one_sided)
-    if constraint.relation == "<=" and limit >= 0 and core.size == 1 and counts:
-        matrix = flags.operands[0]
-        if matrix in vectors and flags.size == matrix.size:
-            count = algebra.total(algebra.entrywise(atoms.Nonzero, [vectors[matrix]], flags.span), span)
-            return replace(
-                constraint, value=algebra.add([count, algebra.constant(np.sqrt(limit), span)], (1.0, -1.0), span)
-            )
+    is_limit = constraint.relation == "<=" and limit >= 0 and core.size == 1
+    if is_limit and (measure := _measure_of_vector(core, vectors, span)):
+        excess = algebra.add([measure, algebra.constant(np.sqrt(limit), span)], (1.0, -1.0), span)
+        return replace(constraint, value=excess)
     return constraint
+
+
+def _measure_of_vector(measure: Node, vectors: dict[Node, Node], span: Span) -> Node | None:
+    """The function of x whose square is this function of x * x', if there is one."""
+    is_summed = isinstance(measure, Total)
+    applied = measure.operands[0] if is_summed else measure
+    if not isinstance(applied, Apply):
+        return None
+    atom, matrix = applied.atom, applied.operands[0]
+    if isinstance(atom, atoms.Maximum) and applies(matrix, atoms.Magnitude):
+        matrix = matrix.operands[0]
+    if isinstance(matrix, Gather) and len(matrix.operands) == 1:
+        is_whole = np.array_equal(np.sort(matrix.index.ravel()), np.arange(matrix.operands[0].size))
+        matrix = matrix.operands[0] if is_whole else matrix
+    if (vector := vectors.get(matrix)) is None:
+        return None
+    if applied.size == 1 and isinstance(atom, atoms.Maximum | atoms.Magnitude | atoms.Norm2 | atoms.SumSquares):
+        return algebra.reduce(atoms.Magnitude if isinstance(atom, atoms.Maximum) else type(atom), vector, span)
+    multiplies = isinstance(atom, atoms.Magnitude) or (isinstance(atom, atoms.Nonzero) and not np.any(atom.one_sided))
+    if multiplies and applied.size == matrix.size:
+        return algebra.total(algebra.entrywise(type(atom), [vector], span), span)
+    return None

@@ -13,8 +13,10 @@ from spdsl.passes import indicators
 from spdsl.passes.box import derived_box
 from spdsl.passes.form import NormalForm
 from spdsl.passes.tidy import appearances, noted
+from spdsl.passes.units import typical_sizes
 
 FAR_FROM_BINDING = 0.5  # the share of its limit that a point may use of a constraint that is set aside
+FAR_AT_A_GUESS = 0.15  # the same for a point that is only of a likely size
 FAR_FOR_A_SOLE_LIMIT = 0.05  # the same where it alone bounds an entry under `card`, and so gives a count its bound
 MOST_LIMITS = 50
 
@@ -66,9 +68,15 @@ def usage(form: NormalForm, limit: Limit, point: Array) -> float:
     return float((point[output] / form.upper[output]).max()) if (form.upper[output] > 0).all() else np.inf
 
 
-def far_from_binding(form: NormalForm, point: Array) -> list[Limit]:
+def out_of_reach(form: NormalForm) -> list[Limit]:
+    """The limits that are far from binding at a point of the size that the data suggest."""
+    sizes = typical_sizes(form) / np.sqrt(form.own)
+    return far_from_binding(form, form.completed(np.clip(sizes, form.lower, form.upper)), FAR_AT_A_GUESS)
+
+
+def far_from_binding(form: NormalForm, point: Array, most: float = FAR_FROM_BINDING) -> list[Limit]:
     usages = {limit: usage(form, limit, point) for limit in limits(form)}
-    for share in (FAR_FROM_BINDING, FAR_FOR_A_SOLE_LIMIT):
+    for share in (most, FAR_FOR_A_SOLE_LIMIT):
         if not (far := [limit for limit, used in usages.items() if used <= share]):
             return []
         lower, upper = derived_box(without(form, far))

@@ -27,6 +27,7 @@ class Relaxation:
     has_form: bool = True  # its leading unknowns are the normal form's, so a search can branch on them
     needs_bounds: bool = False  # its rows, not only its certificate, use the bounds that a known point gives
     declines: Callable[[], Decline | None] = lambda: None  # a part of the match that takes work
+    resolution: float = 1e-10  # columns nearer to dependence than this could be made so by its rounding
     name: str = ""
     cone: str = ""
 

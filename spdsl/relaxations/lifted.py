@@ -42,6 +42,7 @@ def _recipe(
 
     entries = found.entries + lazy_entries + density * side**2 + float(side) * form.equalities.count
     relaxation = Relaxation([LIFT, *maths], build, entries, found.sides + [side + 1] * semidefinite, context.unranked())
+    relaxation.resolution = 1e-6  # it multiplies squares out, which leaves half the digits
     relaxation.read = lambda point, request: lifting.hints(
         form, point, relaxation.program.names[_name(relaxation.program)], request
     )

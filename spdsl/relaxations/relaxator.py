@@ -93,7 +93,7 @@ class ConicRelaxator(Relaxator):
         else:
             program = relaxation.program
             found = working_set.solve(program, self.named_solver, request.deadline, accuracy)
-        solved = NodeBound(effort=0.0)
+        solved, found.bound = NodeBound(effort=0.0), _trusted(found.bound, relaxation, form)
         if found.point is not None and found.bound.value < (np.inf if request.final else request.cutoff):
             solved = relaxation.read(found.point, request) if relaxation.read and found.ray is None else solved
             solved.point = found.point[: form.size] if relaxation.has_form else None
@@ -110,6 +110,12 @@ class ConicRelaxator(Relaxator):
                     form, program, box, found.certificate, solved.bound, solved.slopes, self.context.ceiling
                 )
         return solved
+
+
+def _trusted(bound: Bound, relaxation: Relaxation, form: NormalForm) -> Bound:
+    """A bound that is not certified forgives rounding, and with it all that nearly dependent columns could gain."""
+    functions = [form.objective, *(row.function for row in form.quadratics)]
+    return bound if bound.certified or all(each.separation > relaxation.resolution for each in functions) else NO_BOUND
 
 
 def _node_accuracy(request: Request) -> float:
@@ -151,7 +157,7 @@ class ConicChecker:
         context = Context(survey, self.ceiling, tightening.proven_box(survey.form, header["box"]))
         if isinstance(relaxation := table.relax(recipe, context, header["within"]), Decline):
             raise ValueError(relaxation.reason)
-        self.branches &= relaxation.has_form
+        self.relaxation, self.branches = relaxation, self.branches and relaxation.has_form
         self.program = _boxed(relaxation.program, self.ceiling) if self.branches else relaxation.program
         self.unit = float(header["unit"]) / abs(self.form.report.scale)
         now, start = {}, 0
@@ -179,7 +185,7 @@ class ConicChecker:
         return self._checked(program, box, found.certificate) if found.certificate else Checked(NO_BOUND)
 
     def _checked(self, program: ConeProgram, box: Box, point: DualPoint) -> Checked:
-        bound = point.bound(program)
+        bound = _trusted(point.bound(program), self.relaxation, self.form)
         bound = replace(bound, value=min(bound.value, self.ceiling))
         if not self.branches:
             return Checked(bound)

@@ -92,25 +92,42 @@ class Run:
         convex = not len(form.choices) and form.convex_apart_from_choices
         if options.solver == choice.NATIVE and not self.plugins.relaxators:
             raise ModelError("no native engine applies to this model", hint="leave out --solver, and spdsl will choose")
-        if convex and (options.conic_solver or not self.plugins.relaxators):
-            return self.one_relaxation("convex")
-        self._signs()
-        aside: list[slack.Limit] = []
-        if not convex and not state.stopped and slack.limits(form) and not self.plugins.suffices:
-            self.schedule.open(self.plugins.heuristics, until=lambda: state.best is not None)
-            aside = slack.far_from_binding(form, form.completed(state.best.point)) if state.best else []
-        while not state.done:
-            if aside or self.plugins.aside or state.overpruned:
-                self.earlier.append(self.plugins)
-                state.overpruned = False
-                self.plugins, self._broken = Plugins(state, options, self.schedule.leader, aside=aside), set()
-            if options.conic_solver:
-                self._with_named_solver()
-            self.schedule.run(self.plugins.trees(), self.plugins.heuristics, self.plugins.recipe_trees)
+        in_one_go = convex and (options.conic_solver or not self.plugins.relaxators)
+        if not in_one_go:
+            self._signs()
+        aside = [] if state.stopped or self.plugins.suffices else self._slack_limits(try_a_point=not convex)
+        while in_one_go or not state.done:
+            self._set_aside(aside)
+            if in_one_go:
+                self.one_relaxation("convex")
+            else:
+                if options.conic_solver:
+                    self._with_named_solver()
+                self.schedule.run(self.plugins.trees(), self.plugins.heuristics, self.plugins.recipe_trees)
             if not (aside or state.overpruned) or state.stopped:
                 break
             aside = [each for each in aside if (self._broken or state.overpruned) and each not in self._broken]
-        return None
+
+    def _slack_limits(self, try_a_point: bool) -> list[slack.Limit]:
+        """Those that seem not to bind: by the sizes that the data suggest, and then at a first point."""
+        state, form = self.state, self.state.form
+        if not (limits := slack.limits(form)):
+            return []
+        aside = slack.out_of_reach(form)
+        if not try_a_point or aside == limits:
+            return aside
+        for trial in [aside, []] if aside else [[]]:
+            self._set_aside(trial)
+            self.schedule.open(self.plugins.heuristics, until=lambda: state.best is not None)
+            if state.best:
+                return slack.far_from_binding(form, form.completed(state.best.point))
+        return []
+
+    def _set_aside(self, limits: list[slack.Limit]) -> None:
+        if limits != self.plugins.aside or self.state.overpruned:
+            self.earlier.append(self.plugins)
+            self.state.overpruned = False
+            self.plugins, self._broken = Plugins(self.state, self.options, self.schedule.leader, aside=limits), set()
 
     def _with_named_solver(self) -> None:
         """A solver that was asked for by name has its say first, on the tightest relaxation that it takes."""

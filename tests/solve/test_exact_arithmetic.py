@@ -29,7 +29,8 @@ def faults(known, result):
         return found
     if (value := known.value(result.variables)) is None:
         return [*found, "a point that breaks a constraint"]
-    allowance = LOST * Fraction(known.scale) if any("allowance" in note for note in result.notes) else 0
+    allowance = LOST * Fraction(known.scale) if any("counts as none" in note for note in result.notes) else 0
+    allowance += Fraction(known.rounding)
     if abs(Fraction(result.objective) - value) > GAP * abs(value) + allowance:
         found.append("an objective that is not the point's")
     if result.status == "optimal" and value - known.optimum > GAP * abs(value) + allowance:
