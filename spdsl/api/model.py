@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from spdsl.api.results import Comparison, Result, Sweep, input_files
+from spdsl.api import export
+from spdsl.api.results import Comparison, Result, Sweep
 from spdsl.backends import choice, driver, picos_backend
 from spdsl.base.errors import DataError, ModelError, SolveError, WorkerLostError, printable, suggestion
-from spdsl.base.files import PathLike, read_json, read_text, replacing
+from spdsl.base.files import PathLike, read_json, read_text
 from spdsl.base.limits import MAX_MODEL_BYTES
 from spdsl.conic.formats import format_for
 from spdsl.conic.program import ConeProgram
@@ -108,6 +109,10 @@ class Model:
 
     def compile(self, relax: str = "auto") -> "Relaxed":
         return Relaxed(self, relax)
+
+    def export(self, path: PathLike) -> None:
+        """Write the exact mixed-integer model, as MPS (.mps) or CBF (.cbf). It is refused if it needs a big-M."""
+        export.write_exact(self.problem, path)
 
     def explain(self, relax: str | None = None) -> str:
         return explain.as_text(self.explanation(relax))
@@ -242,34 +247,17 @@ class Relaxed:
 
     def conic(self) -> ConeProgram:
         """The solver-neutral form, a minimisation: its optimum is the bound, negated if the model maximises."""
-        program, report = self._program, self.model.problem.form.report
-        scale = report.scale**2 if report.root else abs(report.scale)
+        program, scale = self._program, self.model.problem.form.report.unit
         return replace(program, cost=program.cost * scale, offset=program.offset * scale)
-
-    def _in_own_sense(self) -> tuple[ConeProgram, bool]:
-        program, report = self.conic(), self.model.problem.form.report
-        maximise = report.scale < 0 and not report.root
-        return replace(program, cost=-program.cost, offset=-program.offset) if maximise else program, maximise
 
     def to_picos(self) -> Any:
         """An ordinary PICOS problem, with the model's names and sense."""
-        return picos_backend.named_problem(*self._in_own_sense())
+        return picos_backend.named_problem(*export.in_own_sense(self.model.problem, self.conic()))
 
     def export(self, path: PathLike) -> None:
         """Write SDPA sparse (.dat-s), CBF (.cbf) or MPS (.mps)."""
         format_for(Path(path))
-        (program, maximise), report = self._in_own_sense(), self.model.problem.form.report
-        note = (
-            f"the bound is {report.shift!r} {'+' if report.scale > 0 else '-'} sqrt(v)"
-            if report.root
-            else "the bound is v"
-        )
-        lines = format_for(Path(path), program.cones).write(program, maximise, note)
-        with (
-            replacing(path, input_files(self.model.problem)) as scratch,
-            scratch.open("w", encoding="ascii", newline="") as stream,
-        ):
-            stream.writelines(f"{line}\n" for line in lines)
+        export.write(self.model.problem, self.conic(), path, "the bound")
 
     def solve(
         self,

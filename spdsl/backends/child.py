@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from spdsl.backends.contract import Backend, Raw, Settings
 from spdsl.base.children import end_with_parent, end_with_waiting_thread
@@ -15,6 +16,7 @@ from spdsl.conic.program import ConeProgram
 
 START_SECONDS = 0.5
 QUICK_SECONDS = 3.0  # a solver expected to end this soon does not keep Ctrl-C waiting
+Program = TypeVar("Program", bound=ConeProgram)
 ENTRY = "import sys; sys.path[:] = sys.argv[2:]; from spdsl.backends.child import serve; serve(int(sys.argv[1]))"
 
 
@@ -27,10 +29,10 @@ def run(backend: Backend, program: ConeProgram, settings: Settings, deadline: De
             return guarded(backend.solve, program, settings)
         finally:
             lock.release()
-    return in_child(backend, program, settings, deadline)
+    return in_child(backend.solve, program, settings, deadline)
 
 
-def guarded(solve: Callable[[ConeProgram, Settings], Raw], program: ConeProgram, settings: Settings) -> Raw:
+def guarded(solve: Callable[[Program, Settings], Raw], program: Program, settings: Settings) -> Raw:
     try:
         return solve(program, settings)
     except (KeyboardInterrupt, SystemExit):
@@ -39,11 +41,13 @@ def guarded(solve: Callable[[ConeProgram, Settings], Raw], program: ConeProgram,
         return Raw("failed", message=f"{type(error).__name__}: {error}")
 
 
-def in_child(backend: Backend, program: ConeProgram, settings: Settings, deadline: Deadline) -> Raw:
+def in_child(
+    solve: Callable[[Program, Settings], Raw], program: Program, settings: Settings, deadline: Deadline
+) -> Raw:
     # The solver's own limit is earlier, so that it can hand back how far it got.
     job = pickle.dumps(
         (
-            backend.solve,
+            solve,
             program,
             replace(settings, suffices=None, seconds=max(0.01, 0.8 * settings.seconds - START_SECONDS)),
         )

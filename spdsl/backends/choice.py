@@ -1,5 +1,7 @@
 """The table of backends, and which to try for a program."""
 
+from importlib.util import find_spec
+
 from spdsl.backends import clarabel_backend, dense_backend, highs_backend, osqp_backend, picos_backend, scs_backend
 from spdsl.backends.contract import Backend
 from spdsl.base.errors import LimitError, ModelError, suggestion
@@ -17,25 +19,28 @@ BACKENDS = {
 }
 LINEAR_BACKENDS = {highs_backend.BACKEND.name: highs_backend.BACKEND}
 NATIVE = "native"
-# PICOS finds these, but they give no dual point, and every bound is made from one.
-WITHOUT_DUALS = ("scip",)
+SCIP = "scip"  # it gives no dual point, so it takes whole models and no relaxation
 MEMORY_MARGIN = 1.3
 SLOW_SECONDS = 3.0
 
 
+def has_scip() -> bool:
+    return find_spec("pyscipopt") is not None
+
+
 def solver_names() -> list[str]:
-    found = [name for name in picos_backend.installed() if name not in WITHOUT_DUALS]
+    found = [name for name in picos_backend.installed() if name != SCIP] + [SCIP] * has_scip()
     return list(dict.fromkeys([NATIVE, *BACKENDS, *LINEAR_BACKENDS, *found]))
 
 
 def named(solver: str) -> Backend:
     if backend := BACKENDS.get(solver) or LINEAR_BACKENDS.get(solver):
         return backend
-    if solver in WITHOUT_DUALS:
-        raise ModelError(
-            f"{solver} cannot serve: PICOS gets no dual point from it, and spdsl proves each bound from one",
-            hint="leave out --solver, or give it the file that `spdsl export` writes",
-        )
+    if solver == SCIP and has_scip():
+        hint = "use it in `solve` without --relax or --top, or give it the file that `spdsl export` writes"
+        raise ModelError("scip cannot solve a relaxation: it gives no dual point to prove the bound from", hint=hint)
+    if solver == SCIP:
+        raise ModelError("no solver named scip is installed", hint="pip install pyscipopt")
     if solver not in picos_backend.installed():
         raise ModelError(f"no solver named {solver} is installed", hint=suggestion(solver, solver_names()))
     return osqp_backend.BACKEND if solver == "osqp" else picos_backend.backend(solver)

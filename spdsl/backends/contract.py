@@ -34,6 +34,8 @@ class Raw:
     point: Array | None = None
     dual: Array | None = None
     message: str = ""
+    bound: float = -np.inf  # from a mixed-integer solver, which has no dual point to give
+    nodes: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,9 @@ Data = Annotated[
 ]
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON value.")]
 Relax = Annotated[str | None, Parameter(help="A recipe, a cone (sdp, socp, lp) or auto.")]
-Solver = Annotated[str | None, Parameter(help="native, clarabel, scs, cvxopt, or another that `spdsl solvers` lists.")]
+Solver = Annotated[
+    str | None, Parameter(help="native, clarabel, scs, highs, scip, or another that `spdsl solvers` lists.")
+]
 Gap = Annotated[float, Parameter(help="The relative gap that counts as optimal.")]
 TimeLimit = Annotated[float, Parameter(help="In seconds.")]
 Seed = Annotated[int, Parameter(help="For randomised rounding.")]

@@ -7,9 +7,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from spdsl.api.export import write_exact
 from spdsl.api.model import COMPARE_SECONDS, Model, load
 from spdsl.api.results import Result, input_files
-from spdsl.base.errors import DataError, SpdslError, WorkerLostError
+from spdsl.base.errors import DataError, ModelError, SpdslError, WorkerLostError
 from spdsl.base.files import check_output, write_text
 from spdsl.cli import progress
 from spdsl.cli.arguments import (
@@ -203,21 +204,24 @@ def export(
     /,
     *,
     output: Annotated[str, Parameter(help="A .dat-s (SDPA), .cbf or .mps file.")],
-    relax: Annotated[str, Parameter(help="A recipe, a cone (sdp, socp, lp) or auto.")] = "auto",
+    relax: Relax = None,
+    exact: Annotated[bool, Parameter(help="Write the mixed-integer model itself, as .mps or .cbf.")] = False,
     data: Data = None,
     as_json: Json = False,
 ) -> int:
-    """Write a relaxation for another solver."""
+    """Write a relaxation, or the exact model, for another solver."""
+    if exact and relax:
+        raise ModelError("--exact and --relax ask for different files", hint="give one of them")
     loaded = load(model, data_values(data))
     _check_outputs(loaded, output, None)
-    relaxed = loaded.compile(relax)
-    relaxed.export(output)
-    size = relaxed.conic().describe_size()
-    emit(
-        as_json,
-        {"relaxation": relaxed.name, "output": output, "size": size},
-        f"wrote {relaxed.name} to {output}: {size}",
-    )
+    if exact:
+        name, size = None, write_exact(loaded.problem, output).describe_size()
+    else:
+        relaxed = loaded.compile(relax or "auto")
+        relaxed.export(output)
+        name, size = relaxed.name, relaxed.conic().describe_size()
+    written = f"wrote {name or 'the exact model'} to {output}: {size}"
+    emit(as_json, {"relaxation": name, "output": output, "size": size}, written)
     return 0
 
 

@@ -10,6 +10,7 @@ from spdsl.base.arrays import Array
 from spdsl.base.errors import ModelError
 from spdsl.conic.affine import Affine
 from spdsl.conic.cones import Cones, triangle
+from spdsl.conic.mixed import MixedProgram, Products
 from spdsl.conic.presolve import reduce, standardise
 from spdsl.conic.program import ConeProgram
 
@@ -96,7 +97,9 @@ def _sdpa(program: ConeProgram, maximise: bool, note: str) -> Iterable[str]:
 
 
 def _cbf(program: ConeProgram, maximise: bool, note: str) -> Iterable[str]:
-    program = _lean(program)
+    """An exact model keeps all its unknowns, so that a solution can be read."""
+    integer = MixedProgram.of(program).integer
+    program = standardise(program).program if isinstance(program, MixedProgram) else _lean(program)
     cones, triples = program.cones, program.cones.triples[:, None] + np.arange(3)
     triples[: cones.exponential] = triples[: cones.exponential, ::-1]  # CBF lists an exponential cone's limit first
     scalar = np.append(np.arange(cones.round_rows.stop), triples)
@@ -112,6 +115,7 @@ def _cbf(program: ConeProgram, maximise: bool, note: str) -> Iterable[str]:
         yield from ("POWCONES", f"{len(exponents)} {2 * len(exponents)}", *pairs, "")
     yield from ("OBJSENSE", "MAX" if maximise else "MIN", "")
     yield from section("VAR", [f"F {program.size}"], f"{program.size} ")
+    yield from section("INT", map(str, integer.tolist()))
     yield from section("PSDCON", map(str, cones.semidefinite.tolist()))
     listed = [("L=", cones.zero), ("L+", cones.nonneg), *(("Q", size) for size in cones.second_order.tolist())]
     listed += [("EXP", 3)] * cones.exponential + [(f"@{at}:POW", 3) for at in which]
@@ -139,39 +143,68 @@ def _mps(program: ConeProgram, maximise: bool, note: str) -> Iterable[str]:
     right-hand side, so it is the cost of an unknown that is fixed at 1.
     """
     names, sign = [f"z{at + 1}" for at in range(program.size)], -1 if maximise else 1
-    for name, index in program.names.items():
+    for name, index in reversed(program.names.items()):  # the model's own come first, and have the last word
         plain = name.isascii() and len(name) <= LONGEST_NAME
         for place, at in np.ndenumerate(index):
             names[at] = f"{name}[{','.join(str(each + 1) for each in place) or 1}]" if plain else names[at]
-    matrix, const = program.matrix, program.rows.const.tolist()
+    mixed = MixedProgram.of(program)
+    rows = Affine.stack([program.rows, *(row.linear for row in mixed.quadratics)])
+    matrix, const = rows.sparse(np.arange(program.size)).tocsc(), rows.const.tolist()
+    senses = "E" * program.cones.zero + "G" * program.cones.nonneg
+    senses += "".join("E" if row.equality else "L" for row in mixed.quadratics)
     yield from (
         f"* spdsl: with v the {'negated ' * maximise}optimum of this file, {note}",
         "NAME spdsl",
         "ROWS",
         " N  objective",
     )
-    yield from (f" {'E' if row < program.cones.zero else 'G'}  r{row + 1}" for row in range(len(const)))
+    yield from (f" {sense}  r{row + 1}" for row, sense in enumerate(senses))
     yield "COLUMNS"
+    whole = [*mixed.is_integer.tolist(), False]  # the last also stands before the first
     for at, name in enumerate(names):
+        yield from ["    marker 'MARKER' 'INTORG'"] * (whole[at] and not whole[at - 1])
         own = slice(matrix.indptr[at], matrix.indptr[at + 1])
         yield f"    {name} objective {sign * float(program.cost[at]) + 0.0!r}"
         yield from (
             f"    {name} r{row + 1} {value!r}"
             for row, value in zip(matrix.indices[own].tolist(), matrix.data[own].tolist(), strict=True)
         )
+        yield from ["    marker 'MARKER' 'INTEND'"] * (whole[at] and not whole[at + 1])
     yield from [f"    constant objective {sign * float(program.offset)!r}"] if program.offset else []
     yield "RHS"
     yield from (f"    rhs r{row + 1} {-value!r}" for row, value in enumerate(const) if value)
     yield "BOUNDS"
-    for name, lower, upper in zip(names, program.lower.tolist(), program.upper.tolist(), strict=True):
+    for name, lower, upper, is_whole in zip(names, program.lower.tolist(), program.upper.tolist(), whole, strict=False):
         yield (
             f" LO bound {name} {lower!r}"
             if np.isfinite(lower)
             else f" {'MI' if np.isfinite(upper) else 'FR'} bound {name}"
         )
-        yield from [f" UP bound {name} {upper!r}"] if np.isfinite(upper) else []
+        if np.isfinite(upper):
+            yield f" UP bound {name} {upper!r}"
+        elif is_whole and np.isfinite(lower):  # to some readers a whole number is binary unless it says otherwise
+            yield f" PL bound {name}"
     yield from [" FX bound constant 1.0"] if program.offset else []
+    if mixed.quadratic_cost:  # the lower triangle of Q, for x'Qx / 2
+        cost = mixed.quadratic_cost
+        yield from ("QUADOBJ", *_pairs(replace(cost, vals=cost.vals * (1 + (cost.left == cost.right))), names))
+    for number, row in enumerate(mixed.quadratics, len(program.rows) + 1):  # all of Q, for x'Qx
+        left, right, vals, off = (
+            row.products.left,
+            row.products.right,
+            row.products.vals,
+            row.products.left != row.products.right,
+        )
+        vals = np.where(off, vals / 2, vals)
+        both = Products(np.append(left, right[off]), np.append(right, left[off]), np.append(vals, vals[off]))
+        yield from (f"QCMATRIX r{number}", *_pairs(both, names))
     yield "ENDATA"
+
+
+def _pairs(products: Products, names: list[str]) -> list[str]:
+    order = np.lexsort((products.right, products.left))
+    listed = zip(*(each[order].tolist() for each in (products.left, products.right, products.vals)), strict=True)
+    return [f"    {names[i]} {names[j]} {value!r}" for i, j, value in listed]
 
 
 FORMATS = {

@@ -85,7 +85,7 @@ def _fitted(program: ConeProgram, ends: Array, say_of_ends: float) -> Scaling:
             break
     columns, reach = np.exp(column_logs[:size]), np.maximum(-program.box[0], program.box[1])
     if (too_large := (columns > 10 * reach) & (reach > 0)).any():
-        return _for_columns(program, np.where(too_large, reach, columns))
+        return for_columns(program, np.where(too_large, reach, columns))
     return _with_even_rows(program, columns, np.exp(row_logs[: len(rows)]))
 
 
@@ -162,7 +162,7 @@ def by_solution(program: ConeProgram, point: Array, earlier: Scaling) -> Scaling
         # Exponentials are never meant for zero. If all are tiny, the unit was too large, but for their exponents.
         exponents = np.isin(np.arange(program.size), _exponential_rows(program, 0).variables)
         floors[~exponents] = np.minimum(floors[~exponents], largest)
-    return _for_columns(program, earlier.columns * np.maximum(relative, floors))
+    return for_columns(program, earlier.columns * np.maximum(relative, floors))
 
 
 def by_exponents(program: ConeProgram) -> Scaling:
@@ -193,7 +193,7 @@ def _near_origin(program: ConeProgram) -> Array:
     return point
 
 
-def _for_columns(program: ConeProgram, columns: Array) -> Scaling:
+def for_columns(program: ConeProgram, columns: Array) -> Scaling:
     """Scale each cone by the size of its terms."""
     sizes = program.rows.term_sizes(columns)
     freedoms = program.cones.freedoms

@@ -93,6 +93,11 @@ class Report:
     shift: float = 0.0
     root: bool = False
 
+    @property
+    def unit(self) -> float:
+        """Times v, it is the model's objective, apart from its sign; if `root`, the square of that less its shift."""
+        return self.scale**2 if self.root else abs(self.scale)
+
     def to_model(self, value: float) -> float:
         return float(self.scale * (np.sqrt(max(value, 0.0)) if self.root else value) + self.shift)
 

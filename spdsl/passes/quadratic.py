@@ -208,7 +208,7 @@ class Quadratic:
             used = np.flatnonzero(self.diagonal)
             parts = [Affine.of(self.index[used]) * np.sqrt(self.diagonal[used])]
             if self.factor is not None:
-                parts.append(self._factor_rows())
+                parts.append(self.factor_rows())
             return Affine.stack(parts), self.linear
         if self._root is None:
             return None
@@ -242,7 +242,7 @@ class Quadratic:
         root = vars(self).get("_root")  # if it was never asked for, nothing rests on it
         return root is not None and len(root) < len(self.index)
 
-    def _factor_rows(self) -> Affine:
+    def factor_rows(self) -> Affine:
         roots = np.sqrt(self.weights)
         if isinstance(self.factor, np.ndarray) and len(roots) > 1.5 * len(self.index) + 1:
             columns = np.column_stack([self.factor, self.offset]) * roots[:, None]

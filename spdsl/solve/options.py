@@ -41,7 +41,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.relax is not None:
             check_name(self.relax)
-        if self.solver not in (None, choice.NATIVE):
+        takes_whole_model = self.solver == choice.SCIP and self.relax is None and self.top == 1 and choice.has_scip()
+        if self.solver not in (None, choice.NATIVE) and not takes_whole_model:
             choice.named(str(self.solver))
         for name, holds, should in (
             ("gap", isinstance(self.gap, Real) and 0 <= self.gap < math.inf, "0 or more"),

@@ -52,6 +52,7 @@ class Run:
         self.plugins = Plugins(self.state, options, self.schedule.leader, memory)
         self.earlier: list[Plugins] = []
         self.asked: tuple[Relaxation, Tree] | None = None  # the relaxation that was asked for, or is the whole model
+        self.trusted_solver: str | None = None  # a mixed-integer solver whose word the bound rests on
         self._broken: set[slack.Limit] = set()
 
     def start_from(self, points: Sequence[Point]) -> None:
@@ -82,7 +83,7 @@ class Run:
             self._broken |= {each for each in self.plugins.aside if not slack.usage(state.form, each, point) <= BROKEN}
         return bool(self._broken) or state.overpruned
 
-    def _signs(self) -> None:
+    def signs(self) -> None:
         self.schedule.advance(
             Tree(IntervalRelaxator(self.plugins.form), self.plugins.domains, self.state, None, self.plugins.request)
         )
@@ -94,7 +95,7 @@ class Run:
             raise ModelError("no native engine applies to this model", hint="leave out --solver, and spdsl will choose")
         in_one_go = convex and (options.conic_solver or not self.plugins.relaxators)
         if not in_one_go:
-            self._signs()
+            self.signs()
         aside = [] if state.stopped or self.plugins.suffices else self._slack_limits(try_a_point=not convex)
         while in_one_go or not state.done:
             self._set_aside(aside)
@@ -171,7 +172,7 @@ class Run:
         if (engine := self._engine(draft, within)) is None:
             self._refuse_if_hopeless(draft)
         if state.form.contradictory:
-            return self._signs()
+            return self.signs()
         if not is_whole:
             self.first_points()
         if state.ray:
@@ -193,7 +194,7 @@ class Run:
             ):
                 break
         if state.bound.value == -np.inf or state.form.objective.convex:
-            self._signs()
+            self.signs()
         if not is_whole:
             self._recover(
                 served=bool(engine and state.best and plugins.survey.entries > LARGE and state.form.objective.convex)

@@ -15,6 +15,7 @@ from spdsl.search.node import Certificate, records
 from spdsl.search.ranking import Ranking
 from spdsl.search.state import Incumbent
 from spdsl.search.tree import Tree
+from spdsl.solve import exact
 from spdsl.solve.answer import Alternative, Answer, support_of
 from spdsl.solve.conflict import conflict_note
 from spdsl.solve.options import Options
@@ -35,7 +36,8 @@ def solve(problem: Problem, options: Options, memory: Memory | None = None, star
             run = Run(problem, options, deadline, memory)
             with one_thread(TINY < run.plugins.survey.entries < LARGE):
                 run.start_from(starts)
-                run.one_relaxation(options.relax) if options.relax else run.close_the_gap()
+                if not (exact.applies(run) and exact.solve(run)):
+                    run.one_relaxation(options.relax) if options.relax else run.close_the_gap()
                 if run.state.status == "infeasible" and options.effort == np.inf:
                     run.state.notes += conflict_note(problem, deadline, _is_infeasible)
     except KeyboardInterrupt:
@@ -87,9 +89,11 @@ def _answer(run: Run) -> Answer:
         answer.certificate["tree_left_out"] = not prover.has_proof
         if not prover.has_proof:
             answer.notes.append("the search's tree is too large to keep, so its bound cannot be rechecked")
+    if run.trusted_solver:
+        answer.certificate["tree_left_out"] = True
     _describe_relaxation(run, answer)
-    answer.solver = _credited(run) or answer.solver
-    if run.options.relax is None:
+    answer.solver = run.trusted_solver or _credited(run) or answer.solver
+    if run.options.relax is None and not run.trusted_solver:
         answer.notes += [note for structure in run.plugins.matches.found() for note in structure.notes()]
         if (
             answer.status == "feasible"

@@ -64,10 +64,13 @@ def test_osqps_rays_are_passed_on(text, status):
     assert spdsl.parse(f"var x[2]\n{text}").solve(solver="osqp").status == status
 
 
-def test_scip_is_not_listed_and_says_why(monkeypatch):
-    monkeypatch.setattr(picos_backend, "installed", lambda: ["cvxopt", "scip"])
-    assert "scip" not in spdsl.solvers()
+def test_scip_takes_no_relaxation_and_says_why(monkeypatch):
+    require("scip")
     with pytest.raises(spdsl.ModelError, match="no dual point"):
+        program("lp").solve("convex", solver="scip")
+    monkeypatch.setattr(choice, "has_scip", lambda: False)
+    assert "scip" not in spdsl.solvers()
+    with pytest.raises(spdsl.ModelError, match="pip install pyscipopt"):
         program("lp").solve(solver="scip")
 
 

@@ -61,7 +61,7 @@ def test_the_conic_form_is_compiled_once(monkeypatch):
     monkeypatch.setattr(Builder, "build", lambda self, objective: built.append(1) or build(self, objective))
     matrix = np.random.default_rng(1).normal(size=(20, 14))
     text = "param A[m, n]\nparam b[m]\nvar x[n]\nminimize card(x)\nsubject to A * x <= b\n-9 <= x <= 9"
-    result = spdsl.parse(text, {"A": matrix, "b": matrix.sum(axis=1) + 1}).solve(solver="highs")
+    result = spdsl.parse(text, {"A": matrix, "b": matrix.sum(axis=1) + 1}).solve()
     assert result.status == "optimal" and len(built) < 15 < result.nodes
 
 
