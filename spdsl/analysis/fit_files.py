@@ -10,6 +10,7 @@ import numpy as np
 from spdsl.analysis.classifier import Classifier
 from spdsl.analysis.fits import Fit
 from spdsl.analysis.preparation import Features, Preparation
+from spdsl.analysis.response import Response
 from spdsl.analysis.steps import DERIVATIVES, Treatment
 from spdsl.analysis.surfaces import Surface
 from spdsl.base.arrays import Array
@@ -29,7 +30,7 @@ def fit_as_json(fit: Fit, **more: Any) -> str:
     preparation = fit.features.preparation
     saved: dict[str, Any] = {
         "format": FORMAT,
-        "kind": "classifier" if fit.classifier else "pca",
+        "kind": "classifier" if fit.classifier else "subset" if fit.response else "pca",
         "columns": fit.columns,
         "left_out": fit.left_out,
         "on_request": fit.on_request,
@@ -44,6 +45,8 @@ def fit_as_json(fit: Fit, **more: Any) -> str:
     if fitted := fit.classifier:
         surfaces = [asdict(each) for each in fitted.surfaces]
         saved |= {"label": fit.label, "classes": fitted.classes, "gamma": fitted.gamma, "surfaces": surfaces}
+    if fit.response:
+        saved |= {"label": fit.label, **asdict(fit.response)}
     return json.dumps(plain(saved | more), allow_nan=False) + "\n"
 
 
@@ -59,10 +62,10 @@ def read_saved(path: Path) -> dict[str, Any]:
     saved = read_json(path / "fit.json" if path.is_dir() else path)
     if (
         not isinstance(saved, dict)
-        or saved.get("kind") not in ("pca", "classifier")
+        or saved.get("kind") not in ("pca", "classifier", "subset")
         or not isinstance(saved.get("format"), int)
     ):
-        raise DataError(f"{path} is not a saved fit", hint="`spdsl pca` and `spdsl classify` write one with --output")
+        raise DataError(f"{path} is not a saved fit", hint="pca, classify and select write one with --output")
     if saved["format"] > FORMAT:
         raise DataError(
             f"{path} is in format {saved['format']}, from a newer spdsl; this one reads up to format {FORMAT}"
@@ -86,7 +89,7 @@ def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def load_fit(path: Path) -> Fit:
+def read_fit(path: Path) -> Fit:
     saved = read_saved(path)
     try:
         given = saved["preprocess"]
@@ -98,9 +101,10 @@ def load_fit(path: Path) -> Fit:
             surfaces = [_surface(each) for each in saved["surfaces"]]
             classifier = Classifier(np.array(saved["classes"]), features, surfaces, saved["gamma"])
         fit = Fit(
-            columns=saved["columns"] and tuple(map(str, saved["columns"])),
+            columns=None if saved["columns"] is None else tuple(map(str, saved["columns"])),
             features=features,
             classifier=classifier,
+            response=_response(saved) if saved["kind"] == "subset" else None,
             left_out=tuple(saved["left_out"]),
             label=saved.get("label") and str(saved["label"]),
             on_request=tuple(saved["on_request"]),
@@ -109,11 +113,17 @@ def load_fit(path: Path) -> Fit:
         with np.errstate(all="ignore"):
             trial = features(np.ones((1, len(fit.columns or preparation.mean))))
             outcome = classifier.decide(trial).reshape(len(classifier.classes)) if classifier else trial
-            if not np.isfinite(outcome).all():
+            if not np.isfinite(outcome).all() or (fit.response and (features.weights is None or trial.size != 1)):
                 raise ValueError("a number is missing")
-    except (KeyError, TypeError, ValueError, IndexError) as error:
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise DataError(f"{path} is damaged: {getattr(error, 'message', error)}") from None
     return fit
+
+
+def _response(saved: dict[str, Any]) -> Response:
+    effects = {name: {level: float(each[level]) for level in each} for name, each in saved["effects"].items()}
+    classes = None if saved["classes"] is None else np.array(saved["classes"]).reshape(2)
+    return Response(intercept=float(saved["intercept"]), effects=effects, classes=classes)
 
 
 def _surface(saved: dict[str, Any]) -> Surface:

@@ -1,10 +1,13 @@
 """A fit as it is used on new data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from spdsl.analysis.classifier import Classifier
-from spdsl.analysis.preparation import Features
+from spdsl.analysis.preparation import Features, Preparation
+from spdsl.analysis.response import Response
 from spdsl.base.arrays import Array, Labels
 from spdsl.base.errors import DataError
 from spdsl.data.samples import Samples
@@ -14,13 +17,14 @@ from spdsl.data.table import label_key
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fit:
-    """Components, as features; or a classifier on its own features."""
+    """Components, as features; a classifier on its own features; or a response to one feature and some categories."""
 
     columns: Labels
     features: Features
     classifier: Classifier | None = None
+    response: Response | None = None
     left_out: tuple[int, ...] = ()  # positions in the training file of the columns that were not used
-    label: str | None = None  # the column that held the classes
+    label: str | None = None  # the column that held the classes, or the target
     on_request: tuple[int, ...] = ()  # its columns that were asked for, though their file marked them bad
     calibrated: bool = True  # it was learnt on values with a cube's gains and scale factor applied
 
@@ -43,7 +47,28 @@ class Fit:
         )
 
     @property
+    def classes(self) -> Array | None:
+        return self.classifier.classes if self.classifier else self.response.classes if self.response else None
+
+    def for_columns_of(self, source: Source) -> "Fit":
+        """A subset needs only its own columns, if they can be found by label and no step draws on the others."""
+        weights, preparation = self.features.weights, self.features.preparation
+        if not (self.response and self.columns and source.columns) or preparation.treatments or weights is None:
+            return self
+        if len(set(map(label_key, self.columns))) < len(self.columns):
+            return self
+        used = np.flatnonzero(weights[0])
+        return replace(
+            self,
+            columns=tuple(self.columns[at] for at in used),
+            features=Features(Preparation((), preparation.mean[used], preparation.scale[used]), weights[:, used]),
+            on_request=tuple(new for new, old in enumerate(used) if old in self.on_request),
+        )
+
+    @property
     def outputs(self) -> list[str]:
+        if self.response:
+            return ["prediction"] if self.response.classes is None else ["class", "probability"]
         if self.classifier or self.features.weights is None:
             return ["class"]
         return [f"PC{at + 1}" for at in range(len(self.features.weights))]
@@ -51,7 +76,7 @@ class Fit:
     def places_in(self, source: Source) -> list[int]:
         """The source's columns in the fit's order: by label where both have labels, else by position."""
         width, offered = len(self.features.preparation.mean), source.in_range(list(range(source.width)))
-        if self.columns and source.columns:
+        if self.columns is not None and source.columns:
             places = [offered[at] for at in self._by_label([source.columns[at] for at in offered], source)]
         elif len(offered) in (width, width + len(self.left_out)):
             places = [place for at, place in enumerate(offered) if len(offered) == width or at not in self.left_out]
@@ -91,7 +116,11 @@ class Fit:
             raise DataError(f"{source.name} repeats a column's label, and its columns are not in the fit's order")
         return order
 
-    def applied(self, samples: Samples) -> Iterator[tuple[Array, Array]]:
-        """Chunks of scores, or of class codes in one column, each with its rows' positions."""
+    def applied(self, samples: Samples, source: Source) -> Iterator[tuple[Array, Array]]:
+        """Chunks of the outputs, with a code for a class, each with its rows' positions."""
+        offsets = self.response.offsets(source) if self.response else np.zeros(0)
         for values, at in samples.chunks():
-            yield self.classifier.codes(values)[:, None] if self.classifier else self.features(values), at
+            if self.response:
+                yield self.response.outputs(self.features(values)[:, 0] + offsets[at]), at
+            else:
+                yield self.classifier.codes(values)[:, None] if self.classifier else self.features(values), at

@@ -21,3 +21,11 @@ def folds(codes: Array, count: int, groups: Array | None, seed: int) -> list[Fol
         splits = kind(count, shuffle=True, random_state=seed).split(codes, codes, members)
         found = [(train, test) for train, test in splits if len(test)]
     return found if all(len(np.unique(codes[train])) == len(sizes) for train, _ in found) else []
+
+
+def plain_folds(size: int, count: int, groups: Array | None, seed: int) -> list[Fold]:
+    """Likewise, with no classes to balance, and so without the second that it takes to load scikit-learn."""
+    names, members = np.unique(np.arange(size) if groups is None else groups, return_inverse=True)
+    fold_of = np.random.default_rng(seed).permutation(len(names))[members] % count
+    held_out = (fold_of == at for at in range(count if count <= len(names) else 0))
+    return [(np.flatnonzero(~each), np.flatnonzero(each)) for each in held_out]

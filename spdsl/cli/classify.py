@@ -16,7 +16,7 @@ from spdsl.base.limits import require_memory
 from spdsl.cli import progress
 from spdsl.cli.arguments import Jobs, Json, Scheduler, emit
 from spdsl.cli.result_files import Folder, FolderPath, PixelValues, PlotFormat, output_rows
-from spdsl.cli.sample_files import BY_DEFAULT, Choosing, DataPath, Preprocess, say
+from spdsl.cli.sample_files import BY_DEFAULT, Choosing, DataPath, Groups, Preprocess, members_of, say
 from spdsl.data.marks import Marks
 from spdsl.data.source import Source
 from spdsl.data.table import find_label
@@ -54,9 +54,7 @@ def classify(
     nonzeros: Annotated[int | None, Parameter(help="For each of those components.")] = None,
     preprocess: Preprocess = None,
     cv: Annotated[int | None, Parameter(help="Also cross-validate, with this many folds.")] = None,
-    groups: Annotated[
-        str | None, Parameter(help="A column, or an image, whose equal values mark replicates, kept in one fold.")
-    ] = None,
+    groups: Groups = None,
     reading: Choosing = BY_DEFAULT,
     seed: Annotated[int, Parameter(help="For shuffling the folds.")] = 0,
     time_limit: Annotated[float, Parameter(help="In seconds, for each fit.")] = 60.0,
@@ -78,7 +76,7 @@ def classify(
     values, at = samples.gathered()
     source.say_pixels_left_out(len(at), marks.known)
     source.say_constant(samples, np.ptp(values, axis=0) == 0 if len(at) else np.zeros(samples.width, dtype=bool))
-    labels, members = marks.values[at], _members(replicates, at)
+    labels, members = marks.values[at], members_of(replicates, at)
     names = np.unique(labels)
     enclosed = next((names[at].item() for at in find_label(list(map(str, names)), inside)), inside) if inside else None
     design = Design(
@@ -110,7 +108,7 @@ def classify(
         folder.plot("confusion", class_plots.confusion(summary["confusion_matrix"], names, _tested_on(summary)))
         if samples.image:
             pixels = PixelValues(samples.image, 1)
-            for codes, pixel in fit.applied(source.samples(places)):
+            for codes, pixel in fit.applied(source.samples(places), source):
                 pixels.add(codes, pixel)
             folder.plot("class_map", class_plots.class_map(pixels.image[:, :, 0], samples.image, names))
         folder.close(fit, summary=summary)
@@ -128,12 +126,6 @@ def _classes(source: Source, label: str) -> Marks:
     if unknown := int((~marks.known).sum()):
         source.notes.append(f'{unknown:,} of the {source.size:,} samples have no class in "{label}", and are left out')
     return marks
-
-
-def _members(replicates: Marks | None, at: Array) -> Array | None:
-    if replicates and (lacking := int((~replicates.known[at]).sum())):
-        raise DataError(f'{lacking:,} samples have no group in "{replicates.name}"', hint="give each sample one")
-    return replicates.values[at] if replicates else None
 
 
 def _summary(

@@ -13,12 +13,12 @@ from cyclopts import App, CycloptsError, Parameter
 
 import spdsl
 from spdsl.base.errors import SolveError, SpdslError, printable
-from spdsl.cli import apply, bundled, classify, impute, models, pca
+from spdsl.cli import apply, bundled, classify, impute, models, pca, select
 from spdsl.cli.arguments import warn
 
 COMMANDS: tuple[Callable[..., int], ...] = (
     *(models.solve, models.compare, models.sweep, models.check, models.explain, models.export, models.verify),
-    *(pca.pca, classify.classify, apply.apply, impute.impute, bundled.examples, bundled.solvers),
+    *(pca.pca, classify.classify, select.select, apply.apply, impute.impute, bundled.examples, bundled.solvers),
 )
 
 

@@ -84,8 +84,10 @@ def output_rows(fit: Fit, samples: Samples, chunks: Iterable[tuple[Array, Array]
     for values, at in chunks:
         places = np.divmod(at, samples.image[1]) if samples.image else [at]
         names = [[samples.rows[each] for each in at]] if samples.rows else [(each + 1).tolist() for each in places]
-        shown = fit.classifier.classes[values] if fit.classifier else values
-        yield from zip(*names, *shown.T.tolist(), strict=True)
+        shown = values.T.tolist()
+        if fit.classes is not None:
+            shown[0] = fit.classes[values[:, 0].astype(int)].tolist()
+        yield from zip(*names, *shown, strict=True)
 
 
 def write_csv(

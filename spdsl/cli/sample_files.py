@@ -6,14 +6,19 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from spdsl.base.errors import printable
+from spdsl.base.arrays import Array
+from spdsl.base.errors import DataError, printable
 from spdsl.cli.arguments import warn
+from spdsl.data.marks import Marks
 from spdsl.data.source import Request, Source, open_source
 
 DataPath = Annotated[str, Parameter(help="A table with samples in rows, or a cube: ENVI, .npy or .mat.")]
 Preprocess = Annotated[
     list[str] | None,
     Parameter(help="In order, any of snv, msc, smooth, d1, d2 (as d1:WINDOW:DEGREE) and scale; none does not centre."),
+]
+Groups = Annotated[
+    str | None, Parameter(help="A column, or an image, whose equal values mark replicates, kept in one fold.")
 ]
 
 
@@ -59,6 +64,12 @@ class Choosing(Reading):
 
 
 BY_DEFAULT = Choosing()
+
+
+def members_of(replicates: Marks | None, at: Array) -> Array | None:
+    if replicates and (lacking := int((~replicates.known[at]).sum())):
+        raise DataError(f'{lacking:,} samples have no group in "{replicates.name}"', hint="give each sample one")
+    return replicates.values[at] if replicates else None
 
 
 def say(notes: Iterable[str]) -> None:

@@ -24,6 +24,7 @@ from spdsl.data.marks import Marks, column_marks, image_marks
 from spdsl.data.read import as_table, headed, number_labels, read_table, require_file, split_member
 from spdsl.data.samples import Cube, Samples
 from spdsl.data.table import Table
+from spdsl.data.words import are_dates
 
 WAVELENGTH_ARRAYS = re.compile(r"(.*\.)?(wavelengths?|wavenumbers?|wl|wn|lambda|nm)", re.IGNORECASE)
 GAP_STEPS = 3.0  # a step along the axis that is this many times its neighbours' is a gap
@@ -77,21 +78,38 @@ class Source:
     def has(self, name: str) -> bool:
         return isinstance(self.data, Table) and self._by_name.has(name)
 
+    def cells(self, name: str) -> Array:
+        return self._by_name.cells(name)
+
     def marks(self, name: str) -> Marks:
         """A table's column, which is then no variable; or for a cube, an image of its pixels."""
         if isinstance(self.data, Cube):
             marks, files = image_marks(name, self.data)
             self.files += files
             return marks
-        marks = column_marks(name, self._by_name.cells(name))
+        marks = column_marks(name, self.cells(name))
         self._marked.append(name)
         self.notes += marks.notes
         return marks
 
-    def variables(self) -> list[int]:
+    def text_columns(self) -> list[str]:
+        """The names of those that are neither marks already nor left out on request."""
+        table = self._by_name
+        if not isinstance(self.data, Table) or self.columns is None:
+            return []
+        roles_found = roles.wordy_columns(self.data, sorted(self.data.words.keys() - self._places_taken()))
+        names = [(table.columns or ())[at] for at, role in roles_found.items() if role == roles.TEXT]
+        is_free = table.rows and not self._names_are_spoken_for() and not are_dates(table.rows)
+        return [table.row_title, *names] if is_free and table.row_title else names
+
+    def variables(self, also: Sequence[str] = (), *, required: bool = True) -> list[int]:
         """The columns to analyse: those asked for, less those that are plainly something else."""
-        included = self._places(self.request.included)
-        places = sorted({*self._by_name.kept(exclude=[*self._names(self.request.excluded), *self._marked]), *included})
+        if not required and self.width == len(self._places_taken()):
+            return []
+        if clash := self._places(also) & self._places_taken():
+            raise DataError(f'"{(self._by_name.columns or ())[min(clash)]}" is left out or has another use already')
+        included = self._places([*self.request.included, *also])
+        places = sorted({*self._by_name.kept(exclude=[*self.names(self.request.excluded), *self._marked]), *included})
         if isinstance(self.data, Cube) or not isinstance(self.data.values, np.ndarray):
             reasons = self.data.disowned
         elif self.request.square:
@@ -102,7 +120,7 @@ class Source:
         places = self.in_range(places)
         reasons = {at: reasons[at] for at in places if at in reasons and at not in included}
         self._say_left_out(reasons)
-        if len(reasons) == len(places):
+        if len(reasons) == len(places) and required:
             self._by_name.pick(places).numbers()  # a bad cell is the likelier cause
             found = "; ".join(self.notes)
             raise DataError(f"no column of {self.name} is left ({found})", hint="ask for one with --include")
@@ -121,8 +139,12 @@ class Source:
             doubts.refuse_readings_as_names(table)
         return reasons
 
+    def _places_taken(self) -> set[int]:
+        taken = [*self.names(self.request.excluded), *self._marked]
+        return {self._by_name.position(name) for name in taken if not self._by_name.is_row_title(name)}
+
     def _names_are_spoken_for(self) -> bool:
-        return any(map(self._by_name.is_row_title, [*self._marked, *self._names(self.request.excluded)]))
+        return any(map(self._by_name.is_row_title, [*self._marked, *self.names(self.request.excluded)]))
 
     def in_range(self, places: list[int]) -> list[int]:
         """Without the wavelengths outside the ranges asked for. With no labels at all, a range is of positions."""
@@ -156,7 +178,7 @@ class Source:
             rows = np.arange(self.size) if wanted is None else np.flatnonzero(wanted)
             table = table if wanted is None else table.pick_rows(rows)
             values = dense(table.numbers())
-            if len(rows) and isinstance(table.values, np.ndarray) and not self.request.square:
+            if values.size and isinstance(table.values, np.ndarray) and not self.request.square:
                 doubts.refuse_huge_values(table)
                 doubts.refuse_gap_codes(table)
                 if to_fit:
@@ -207,11 +229,12 @@ class Source:
         ]:
             self.notes.append(f"{self._listed(names)}: constant, so of no use")
 
-    def _names(self, listed: Sequence[str]) -> list[str]:
+    def names(self, listed: Sequence[str]) -> list[str]:
+        """One word may list several, with commas."""
         return [part for name in listed for part in ([name] if self._by_name.has(name) else name.split(","))]
 
     def _places(self, listed: Sequence[str]) -> set[int]:
-        return set(map(self._by_name.position, self._names(listed)))
+        return set(map(self._by_name.position, self.names(listed)))
 
     def _say_left_out(self, reasons: dict[int, str]) -> None:
         by_reason: dict[str, list[str]] = defaultdict(list)

@@ -8,5 +8,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 def warn_unfinished(estimator: Any, what: str) -> None:
     """From an estimator's `fit`, on behalf of its caller."""
-    message = f"{type(estimator).__name__}: {what}. The fit is usable; a time_limit above {estimator.time_limit:g}"
+    longer = f"a time_limit above {estimator.time_limit:g}" if estimator.time_limit else "a time_limit, such as 60,"
+    message = f"{type(estimator).__name__}: {what}. The fit is usable; {longer}"
     warnings.warn(f"{message} may improve it, or prove it best.", ConvergenceWarning, stacklevel=3)

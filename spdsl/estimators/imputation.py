@@ -4,12 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from spdsl.analysis.imputation import impute
 from spdsl.analysis.imputation_plots import held_out_error
 from spdsl.base.arrays import Array
 from spdsl.base.files import PathLike
+from spdsl.estimators.inputs import seed_of, validated
 from spdsl.report import figures
 
 
@@ -32,8 +33,8 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        values = validate_data(self, X, dtype=float, ensure_all_finite="allow-nan")
-        self._imputation = found = impute(values, self.rank, self.shrinkage, self.random_state or 0)
+        values = validated(self, X, ensure_all_finite="allow-nan")
+        self._imputation = found = impute(values, self.rank, self.shrinkage, seed_of(self.random_state))
         self.rank_, self.shrinkage_ = found.chosen.rank, found.chosen.shrinkage
         self.held_out_error_ = found.chosen.error
         self.ranks_ = np.array([each.rank for each in found.path])
@@ -42,7 +43,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
-        return self._imputation.filled(validate_data(self, X, reset=False, dtype=float, ensure_all_finite="allow-nan"))
+        return self._imputation.filled(validated(self, X, reset=False, ensure_all_finite="allow-nan"))
 
     def plot(self, path: PathLike | None = None) -> Any:
         """A Matplotlib figure of the held-out error against the rank, also saved if a path is given."""

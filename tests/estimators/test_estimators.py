@@ -17,7 +17,9 @@ from spdsl.analysis.plan import METHODS
 from spdsl.estimators import (
     MSC,
     SNV,
+    BestSubsetClassifier,
     BestSubsetRegressor,
+    BestSubsetRegressorCV,
     LowRankImputer,
     QuadraticClassifier,
     SavitzkyGolay,
@@ -42,6 +44,8 @@ def best_variance(matrix, subsets):
         SavitzkyGolay(0, 1, 0),
         SparsePCA(),
         BestSubsetRegressor(),
+        BestSubsetRegressorCV(2, cv=2),
+        BestSubsetClassifier(2),
         LowRankImputer(),
         QuadraticClassifier(),
         QuadraticClassifier(linear=True, gamma=1.0),

@@ -84,7 +84,7 @@ class Regression:
         return Fit(float(residual @ residual) + self.penalty * len(support), support, coefficients)
 
 
-def _moves(problem: Regression, current: Fit) -> tuple[Array, Array, Callable[[], Array]]:
+def single_moves(problem: Regression, current: Fit) -> tuple[Array, Array, Callable[[], Array]]:
     """What adding each column gains, what dropping each loses, and on request what adding gains after each drop."""
     support, beta, lengths = current.support, current.coefficients, problem.lengths + problem.ridge
     rows, unit = problem.gram_rows(support), np.sqrt(lengths[support]) + 1e-300
@@ -106,7 +106,7 @@ def _moves(problem: Regression, current: Fit) -> tuple[Array, Array, Callable[[]
 
 def neighbours(problem: Regression, current: Fit, count: int) -> list[Array]:
     """The best supports that are one addition, drop or exchange away."""
-    support, (gains, losses, exchanged) = current.support, _moves(problem, current)
+    support, (gains, losses, exchanged) = current.support, single_moves(problem, current)
     falls = np.full((len(support) + 1, problem.size + 1), -np.inf)  # the last row drops none, the last column adds none
     falls[:-1, :-1], falls[:-1, -1] = exchanged() - losses[:, None], problem.penalty - losses
     falls[-1, :-1] = gains - problem.penalty if len(support) < problem.budget else -np.inf
@@ -124,7 +124,7 @@ def stepwise(problem: Regression, support: Array = NO_INDEX, deadline: Deadline 
         return _fewest(replace(problem, limit=None), problem.limit, support, deadline)
     current = problem.fit(support)
     while not deadline.passed:
-        support, (gains, losses, exchanged) = current.support, _moves(problem, current)
+        support, (gains, losses, exchanged) = current.support, single_moves(problem, current)
         options = []
         if len(support) < problem.budget and gains.max() > problem.penalty + problem.noise:
             # One at a time would take a refit for each of a long support's columns.
