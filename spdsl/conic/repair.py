@@ -31,7 +31,7 @@ def repaired(program: ConeProgram, dual: Array, box: tuple[Array, Array], deadli
         wanted |= falls
         columns = program.matrix[:, np.flatnonzero(wanted)].tocsr()
         steps = cones.metric_times(dual, columns)
-        moved = dual + steps @ _solved(_product(columns, steps), residual[wanted])
+        moved = dual + steps @ _solved(columns, steps, residual[wanted])
         if not peak(moved) < 1e3 * (peak(dual) + 1):
             break
         moved[np.abs(moved) < VANISHED * np.abs(dual)] = 0.0
@@ -43,21 +43,23 @@ def _product(left: Matrix, right: Matrix) -> Matrix:
     """`left' right`, with the long rows through BLAS."""
     left, right = left.tocsr(), right.tocsr()
     long = np.diff(left.indptr) > LONG_ROW * left.shape[1]
-    if left.shape[1] > LARGEST_DENSE or not long.any():
+    if not long.any():
         return left.T @ right
     return left[long].toarray().T @ right[long].toarray() + (left[~long].T @ right[~long]).toarray()
 
 
-def _solved(matrix: Matrix, right: Array) -> Array:
-    from scipy.sparse import diags_array
-    from scipy.sparse.linalg import cg
+def _solved(columns: Matrix, steps: Matrix, right: Array) -> Array:
+    """With the matrix `columns' steps`. A large one is never formed, since one long row would fill it."""
+    from scipy.sparse.linalg import LinearOperator, cg
 
-    diagonal = matrix.diagonal()
-    scale = np.divide(1.0, np.sqrt(np.abs(diagonal)), out=np.zeros(len(right)), where=diagonal > 0)
-    balanced = diags_array(scale) @ matrix @ diags_array(scale)
-    if len(right) > LARGEST_DENSE:
-        return scale * cg(balanced, scale * right, rtol=1e-8, maxiter=300)[0]
+    matrix = dense(_product(columns, steps)) if (size := len(right)) <= LARGEST_DENSE else None
+    diagonal = np.asarray(columns.multiply(steps).sum(axis=0)).ravel() if matrix is None else matrix.diagonal()
+    scale = np.divide(1.0, np.sqrt(np.abs(diagonal)), out=np.zeros(size), where=diagonal > 0)
+    if matrix is None:
+        turned = columns.T
+        operator = LinearOperator((size, size), lambda each: scale * (turned @ (steps @ (scale * each))), dtype=float)
+        return scale * cg(operator, scale * right, rtol=1e-8, maxiter=300)[0]
     try:
-        return scale * np.linalg.solve(dense(balanced) + DAMPING * len(right) * np.eye(len(right)), scale * right)
+        return scale * np.linalg.solve(scale[:, None] * matrix * scale + DAMPING * size * np.eye(size), scale * right)
     except np.linalg.LinAlgError:
-        return np.zeros(len(right))
+        return np.zeros(size)

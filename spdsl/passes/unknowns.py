@@ -38,7 +38,8 @@ class Unknowns:
         owner: Apply | None = None,
     ) -> Array:
         if self.size + count > len(self._table):
-            self._table = np.resize(self._table, 2 * (self.size + count))
+            old, self._table = self._table, np.zeros(2 * (self.size + count), FIELDS)
+            self._table[: len(old)] = old
         if owner:
             self.owners.append(owner)
         new = self._table[self.size : self.size + count]
