@@ -10,7 +10,7 @@ import spdsl
 
 HEAD = "param K[m, n] partial\nvar X[m, n]\nminimize sum_squares(known(X - K)) + "
 RIDGE, RANK, SIDE = 0.01, 3, 300
-PEER_SECONDS = 300
+PEER_SECONDS = 40
 
 
 def _solved(objective, constraints=()):

@@ -12,6 +12,7 @@ from spdsl.conic.affine import Affine
 from spdsl.conic.program import ConeProgram
 from spdsl.conic.scaling import by_coefficients
 from spdsl.heuristics import unbounded
+from spdsl.heuristics.alternation import alternated
 from spdsl.heuristics.local import local_minimum
 from spdsl.heuristics.low_rank import from_start, low_rank_point
 from spdsl.heuristics.polish import project, settle
@@ -152,7 +153,8 @@ class Refits:
     def _rank(self, box: Box, start: Array | None) -> Refit:
         if start is not None and start.any():
             return self._of(from_start(self.state, self.form, start, box, self.units), 0.02)
-        return self._of(low_rank_point(self.state, self.form, box, self.units), 0.2)
+        found = alternated(self.state, self.form, box) or low_rank_point(self.state, self.form, box, self.units)
+        return self._of(found, 0.2)
 
     def _local(self, box: Box, start: Array | None) -> Refit:
         form, state, effort, base = self.form, self.state, 0.0, None

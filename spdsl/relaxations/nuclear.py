@@ -9,6 +9,7 @@ from spdsl.base.arrays import Array
 from spdsl.conic.affine import Affine
 from spdsl.conic.program import Builder, ConeProgram
 from spdsl.model.atoms import Spectral
+from spdsl.model.atoms.matrices import semidefinite_blocks
 from spdsl.passes import convex
 from spdsl.passes.form import Epigraph
 from spdsl.relaxations.context import Context
@@ -58,12 +59,8 @@ def enclose(
     maths: str = "[W1, E; E', W2] >> 0",
 ) -> tuple[Array, Array]:
     """W1 and W2 with `[W1, E; E', W2] >> 0`. The least mean of their traces is the nuclear norm of E."""
-    side = sum(shape)
     first, second = (out.symmetric(size, box=(-limit, limit)) for size, limit in zip(shape, limits, strict=True))
-    places = np.arange(side * side).reshape(side, side)
-    blocks = [places[: shape[0], : shape[0]], places[shape[0] :, shape[0] :], places[: shape[0], shape[0] :]]
-    rows = Affine.stack([Affine.of(first), Affine.of(second), entries * 2.0])
-    out.semidefinite(rows.scatter(np.concatenate([block.ravel() for block in blocks]), places.size), side, maths)
+    semidefinite_blocks(out, Affine.of(first), entries, Affine.of(second), shape, maths)
     return first, second
 
 

@@ -15,7 +15,7 @@ from spdsl.model import evaluation
 from spdsl.proof import saved
 from spdsl.solve import problem
 from spdsl.structures.contract import Decline
-from spdsl.structures.low_rank import checker, interior, plugin
+from spdsl.structures.low_rank import checker, interior, plugin, splitting
 from spdsl.structures.low_rank.match import match
 
 SEEDS = int(os.environ.get("SPDSL_TEST_MODELS", "0"))
@@ -101,6 +101,44 @@ def test_spellings(text, rows):
     theirs = alternating(known, 2, 0.1, sweeps=30)
     result = proven(f"{HEAD}param W[m, n]\nparam M[m, n]\nparam I[N]\nparam J[N]\n{text}", **data)
     assert abs(result.objective) == approx(np.nansum((theirs - known) ** 2) + 0.1 * np.sum(theirs**2), rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("plain", "spelled"),
+    [
+        (f"minimize 3 * {MISFIT}\nsubject to rank(X) <= 2", f"minimize t\nsubject to rank(X) <= 2\n{MISFIT} <= t / 3"),
+        ("minimize ||X - K||_F\nsubject to rank(X) <= 2", "maximize t\nsubject to rank(X) <= 2\n||X - K||_F <= -t"),
+        (f"minimize {MISFIT} + 4 * ||X||_*", f"minimize {MISFIT} + 2 * t\nsubject to 2 * ||X||_* <= t"),
+        (f"minimize {MISFIT} + 9 * rank(X)", f"minimize t + 9 * k\nsubject to rank(X) <= k\n{MISFIT} <= t"),
+        (
+            f"minimize {MISFIT} + rank(X)\nsubject to rank(X) <= 2",
+            f"minimize {MISFIT} + k\nsubject to rank(X) <= k <= 2",
+        ),
+    ],
+)
+def test_an_unknown_may_stand_in_for_a_term(plain, spelled):
+    known = planted(40, 30, 4, 1.0, noise=0.5)[1]
+    declared = "var t\n" * (" t" in spelled.replace(" to", "")) + "var k integer\n" * (" k" in spelled)
+    result = proven(HEAD + declared + spelled, K=known)
+    assert abs(result.objective) == approx(proven(HEAD + plain, K=known).objective) and result.solver == "native"
+
+
+@pytest.mark.parametrize("attribute", ["", "symmetric", "psd"])
+def test_a_nuclear_norm_that_fits_the_noise_needs_no_splitting(attribute, monkeypatch):
+    monkeypatch.delattr(splitting.Splitting, "advance")
+    random = np.random.default_rng(0)
+    left, noise = random.normal(size=(150, 3)), random.normal(0, 0.1, (150, 150))
+    known = with_gaps(left @ left.T + noise + noise.T, random.random(noise.shape) < 0.4)
+    result = proven(f"param K[m, m] partial\nvar X[m, m] {attribute}\nminimize {MISFIT} + 2.5 * ||X||_*", K=known)
+    assert np.linalg.matrix_rank(result["X"], 1e-6) > 12
+
+
+def test_a_loss_that_factors_cannot_take_still_gets_a_point():
+    whole, known = planted(30, 24, 2, 0.8, noise=0)
+    known[np.arange(24), np.arange(24)] += 3
+    text = f"{HEAD}var b\nminimize ||known(X + b - K)||_1\nsubject to rank(X) <= 2"
+    result = spdsl.parse(text, {"K": known + 0.5}).solve(effort=0.2)
+    assert result["X"] == approx(whole, abs=0.02)
 
 
 def test_a_fully_known_matrix_has_its_closed_forms():

@@ -53,7 +53,7 @@ class Spectral(MatrixAtom):
 
     def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
         first, second = (_diagonal(value[np.repeat(np.arange(self.count), side)], side) for side in self.shape)
-        _two_by_two(out, first, argument, second, self.shape, maths)
+        semidefinite_blocks(out, first, argument, second, self.shape, maths)
 
 
 class Nuclear(MatrixAtom):
@@ -69,7 +69,7 @@ class Nuclear(MatrixAtom):
 
     def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
         first, second = (_symmetric(out, self.count, side) for side in self.shape)
-        _two_by_two(out, Affine.of(first), argument, Affine.of(second), self.shape, maths)
+        semidefinite_blocks(out, Affine.of(first), argument, Affine.of(second), self.shape, maths)
         out.nonneg(value - (_traces(first) + _traces(second)) * 0.5, maths)
 
 
@@ -89,7 +89,7 @@ def _diagonal(entries: Affine, side: int) -> Affine:
     return entries.scatter(places.diagonal(0, 1, 2).ravel(), places.size)
 
 
-def _two_by_two(
+def semidefinite_blocks(
     out: Builder, first: Affine, corner: Affine, second: Affine, shape: tuple[int, int], maths: str
 ) -> None:
     """`[first, corner; corner', second] >> 0`, for each of several corners of this shape."""
@@ -143,7 +143,7 @@ class NegativeLogDet(DefiniteAtom):
         below = places[:, *np.tril_indices(side)].ravel()
         triangles = Affine.of(out.variables(len(below))).scatter(below, places.size)
         pivots, logs = triangles[self._diagonals(places)], Affine.of(out.variables(self.count * side))
-        _two_by_two(out, argument, triangles, _diagonal(pivots, side), self.shape, maths)
+        semidefinite_blocks(out, argument, triangles, _diagonal(pivots, side), self.shape, maths)
         out.exponentials(logs, ones(len(logs)), pivots, maths)
         out.nonneg(value + logs.scatter(np.repeat(np.arange(self.count), side), self.count), maths)
 
@@ -168,5 +168,7 @@ class InverseTrace(DefiniteAtom):
     def lower(self, out: Builder, value: Affine, argument: Affine, maths: str) -> None:
         side = self.shape[0]
         above = _symmetric(out, self.count, side)
-        _two_by_two(out, argument, _diagonal(ones(self.count * side), side), Affine.of(above), self.shape, maths)
+        semidefinite_blocks(
+            out, argument, _diagonal(ones(self.count * side), side), Affine.of(above), self.shape, maths
+        )
         out.nonneg(value - _traces(above), maths)

@@ -5,8 +5,9 @@ the longer factor solved for exactly after each (variable projection), which fin
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -24,6 +25,7 @@ MOST_IN_BLOCKS, WIDEST_BLOCK = 2e7, 40  # numbers in the rows' Gram matrices, an
 MOST_DECOMPOSED = 5e7  # entries times the shorter side; a larger matrix's leading vectors come from Lanczos
 LANCZOS_TOLERANCE = 1e-3
 WORTH_A_COLUMN = 1e-7  # relative: how far a singular value of the slopes must pass the nuclear norm's weight
+CLEAR_DROP = 2.0  # the ratio of two columns' gains that tells a signal from the sampling's noise
 EIGEN_EFFORT = 3e-10  # for each cube of the side
 NOISE = 4 * EPS  # of an entry, from rebalancing the factors
 VANISHED = 1e-9  # of the largest singular value
@@ -43,6 +45,21 @@ def balanced(left: Array, right: Array, symmetric: bool = False) -> Pair:
     other_basis, other_triangle = np.linalg.qr(right)
     first, values, second = np.linalg.svd(triangle @ other_triangle.T)
     return basis @ (first * np.sqrt(values)), other_basis @ (second.T * np.sqrt(values))
+
+
+def before_a_drop(gains: Array) -> int:
+    """How many of these falling gains come before a clear drop; 0 if there is none."""
+    drops = gains[:-1] / gains[1:]
+    return int(np.argmax(drops)) + 1 if peak(drops) > CLEAR_DROP else 0
+
+
+@cache
+def _pairs(rank: int) -> tuple[Array, Array, Array]:
+    """The pairs of columns, each once; and where each entry of a Gram matrix is among them."""
+    first, second = np.triu_indices(rank)
+    packed = np.empty((rank, rank), np.intp)
+    packed[first, second] = packed[second, first] = np.arange(len(first))
+    return first, second, packed
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +107,7 @@ class Descent:
         self._steady = 2 * cost.weights + 2 * stiffness * self._held
         self.typical = float(self._steady.sum() / problem.size + 2 * cost.ridge) or stiffness or 1.0
 
-    def _spend(self, columns: float, products: int = 1) -> None:
+    def spend(self, columns: float, products: int = 1) -> None:
         if self.problem.is_dense:
             each = DENSE_EFFORT * self.problem.size * (columns + 15)
         else:
@@ -98,10 +115,12 @@ class Descent:
         self.meter.effort += products * (CALL_EFFORT + each)
 
     def at(self, left: Array, right: Array) -> Iterate:
+        return self.at_balanced(*balanced(left, right, self.problem.symmetric))
+
+    def at_balanced(self, left: Array, right: Array) -> Iterate:
         problem, cost = self.problem, self.cost
-        left, right = balanced(left, right, problem.symmetric)
         right = left if problem.semidefinite else right
-        self._spend(left.shape[1], 4)
+        self.spend(left.shape[1], 4)
         self.meter.effort += 10 * CALL_EFFORT
         entries = problem.sampled(left, right)
         value = cost.of_entries(entries) - cost.constant + cost.of_spectrum(np.einsum("ij,ij->j", left, left))
@@ -122,7 +141,7 @@ class Descent:
         return self.problem.matrix(self._steady)
 
     def _gradient(self, at: Iterate, side: int, slopes: Matrix) -> Array:
-        self._spend(at.rank)
+        self.spend(at.rank)
         shrinking = 2 * self.cost.ridge * at.spectrum + self.cost.nuclear
         return (slopes.T if side else slopes) @ at.factors[1 - side] + at.factors[side] * shrinking
 
@@ -136,15 +155,13 @@ class Descent:
         weights = self.problem.matrix(self._curvatures(at)) if self._switches else self._steady_matrix
         weights, added = weights.T if side else weights, added + 2 * self.cost.ridge * at.spectrum + self.cost.nuclear
         if not self._has_blocks(at):
-            self._spend(rank)
+            self.spend(rank)
             diagonal = weights @ other**2 + added
             return lambda rows: rows / diagonal
-        first, second = np.triu_indices(rank)
-        packed = np.empty((rank, rank), np.intp)
-        packed[first, second] = packed[second, first] = np.arange(len(first))
+        first, second, packed = _pairs(rank)
         grams = (weights @ (other[:, first] * other[:, second]))[:, packed]
         grams[:, np.arange(rank), np.arange(rank)] = grams.diagonal(0, 1, 2) * (1 + 64 * EPS) + added
-        self._spend(len(first))
+        self.spend(len(first))
         self.meter.effort += 4 * CALL_EFFORT + len(grams) * (2e-7 + 1.5e-8 * rank**2) * (1 + 2 * repeated)
         if not repeated:
             return lambda rows: np.linalg.solve(grams, rows[:, :, None])[:, :, 0]
@@ -219,7 +236,7 @@ class Descent:
 
         def times(stacked: Array) -> Array:
             moves = split(stacked)
-            self._spend(at.rank, 4 + 2 * is_newton)
+            self.spend(at.rank, 4 + 2 * is_newton)
             pulls = problem.matrix(
                 curvatures * problem.sampled(np.hstack([moves[0], left]), np.hstack([right, moves[1]]))
             )
@@ -246,8 +263,9 @@ class Descent:
         if count <= 0 or not at.slopes.any() or not np.isfinite(at.value):
             return at.factors[0][:, :0], at.factors[1][:, :0], np.zeros(0)
         unit, used = peak(at.slopes), np.linalg.qr(at.factors[0])[0]
-        left, values, right = _leading(problem, problem.matrix(at.slopes / -unit), used, count, self.meter)
-        kept = values > cost.nuclear / unit * (1 + WORTH_A_COLUMN) + VANISHED * peak(values)
+        least = cost.nuclear / unit * (1 + WORTH_A_COLUMN)
+        left, values, right = _leading(problem, problem.matrix(at.slopes / -unit), used, count, least, self.meter)
+        kept = values > least + VANISHED * peak(values)
         left, pulls, right = left[:, kept], values[kept] * unit - cost.nuclear, right[:, kept]
         bends = np.einsum("ij,ij->j", problem.matrix(self._curvatures(at)) @ right**2, left**2) + 2 * cost.ridge
         sizes = pulls / np.maximum(bends, self.typical / 100)
@@ -283,8 +301,10 @@ def _conjugate_gradients(
     return step
 
 
-def _leading(problem: Completion, matrix: Matrix, used: Array, count: int, meter: Meter) -> tuple[Array, Array, Array]:
-    """The leading singular triplets of what the matrix holds outside the span of the `used` columns."""
+def _leading(
+    problem: Completion, matrix: Matrix, used: Array, count: int, least: float, meter: Meter
+) -> tuple[Array, Array, Array]:
+    """The leading singular triplets outside the span of the `used` columns. It may leave out those below `least`."""
 
     def outside(columns: Array) -> Array:
         return columns - used @ (used.T @ columns)
@@ -297,9 +317,14 @@ def _leading(problem: Completion, matrix: Matrix, used: Array, count: int, meter
         best = np.argsort(-sizes)[:count]
         return vectors[:, best], sizes[best], vectors[:, best] * np.sign(values[best])
     if problem.size * side <= MOST_DECOMPOSED or 4 * count > side:
-        meter.effort += EIGEN_EFFORT * problem.size * side
         rest = outside(dense(matrix))
-        right = np.linalg.eigh(rest.T @ rest)[1] if side == rest.shape[1] else rest.T @ np.linalg.eigh(rest @ rest.T)[1]
+        squares = rest.T @ rest if side == rest.shape[1] else rest @ rest.T
+        with suppress(np.linalg.LinAlgError):  # this shows that all are below, in a tenth of the time
+            np.linalg.cholesky(least * least * np.eye(side) - squares)
+            return used[:, :0], np.zeros(0), rest[:0].T
+        meter.effort += EIGEN_EFFORT * problem.size * side
+        right = np.linalg.eigh(squares)[1]
+        right = right if side == rest.shape[1] else rest.T @ right[:, -count:]
     else:
         from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 

@@ -6,21 +6,24 @@ from typing import TypeVar
 
 import numpy as np
 
-from spdsl.base.arrays import TINY, Array, peak
-from spdsl.structures.low_rank.factors import Descent, Iterate, Meter, Pair, balanced
+from spdsl.base.arrays import Array, peak
+from spdsl.structures.low_rank.factors import Descent, Iterate, Meter, Pair, before_a_drop
 from spdsl.structures.low_rank.problem import Completion, Cost
+from spdsl.structures.low_rank.proximal import proximal_descent
 
 T = TypeVar("T")
 
-FINEST, FINE, ROUGH = 1e-15, 1e-10, 1e-3  # shares of the value: a step that gains less ends a descent
+FINEST, FINE, ROUGH = 1e-14, 1e-10, 1e-3  # shares of the value: a step that gains less ends a descent
 FIRST_STIFFNESS, STIFFER, ENOUGH_PROGRESS = 10.0, 4.0, 0.4  # the penalty rises unless violations fall to this share
-MOST_ROUNDS, MOST_PROJECTIONS = 30, 500
+SETTLED = 1e-12  # the same for proximal steps; the dual's error is about its root
+MOST_ROUNDS = 30
 NEARLY_WITHIN, WITHIN = 1e-7, 1e-10  # of the data's scale: before and after the last steps onto the bounds
 INSIDE = 1e-7  # of a limit's constant: how far inside it a point is aimed, so that a near miss still meets it
 STRIDE = 1.5  # in a multiplier's logarithm, until its value is bracketed
 CRUSHED = 1e-6  # of the largest: a column that a multiplier has made this small would not grow back from there
 RESIDUAL_SHARE = 4e-3  # a guess at the residuals' pull, as a share of the data's
-FIRST_COLUMNS = 6
+FIRST_COLUMNS, FEW_COLUMNS = 8, 12  # a start with more than a few goes straight to proximal steps
+CLEAR_GAIN = 0.1  # of the value: columns that gain less are taken to fit noise
 
 
 class TooWide(Exception):
@@ -95,18 +98,32 @@ class LocalSolver:
         at = descent.at(*factors)
         if self.widest is None:
             return descent.minimised(at, tolerance, patient)
+        if not descent.stiffness:
+            is_whole = False
+            if at.rank <= FEW_COLUMNS:
+                at, is_whole = self._widened(descent, at, ROUGH, CLEAR_GAIN)
+            if is_whole:
+                return self._widened(descent, at, tolerance, tolerance)[0]
+            at, settled = proximal_descent(descent, at, SETTLED, min(self.problem.shape))
+            if settled:
+                return at
         for accuracy in (ROUGH, tolerance):
-            at = descent.narrowed(descent.minimised(at, accuracy))
-            while not self.meter.deadline.passed:
-                if at.rank > self.widest or self.meter.effort > self.most_effort:
-                    raise TooWide
-                wider = descent.widened(at, max(FIRST_COLUMNS, at.rank // 2))
-                if wider.rank == at.rank:
-                    break
-                before, at = at, descent.narrowed(descent.minimised(wider, accuracy))
-                if before.value - at.value <= accuracy * abs(at.value):
-                    break
+            at = self._widened(descent, at, accuracy, accuracy)[0]
         return at
+
+    def _widened(self, descent: Descent, at: Iterate, accuracy: float, least_gain: float) -> tuple[Iterate, bool]:
+        """With more columns, until they gain less than this share of the value; and whether none would gain at all."""
+        before = None
+        while not self.meter.deadline.passed:
+            if self.meter.effort > self.most_effort or (before or at).rank > (self.widest or 0):
+                raise TooWide
+            at = descent.narrowed(descent.minimised(at, accuracy))
+            left, right, gains = descent.directions(at, max(FIRST_COLUMNS, at.rank // 2))
+            if not len(gains) or (before and before.value - at.value <= least_gain * abs(at.value)):
+                return at, not len(gains)
+            count = (at.rank == 0 and before_a_drop(gains)) or len(gains)  # columns that do not belong fade slowly
+            before, at = at, descent.joined(at, left[:, :count], right[:, :count])
+        return at, False
 
     def _within_bounds(self, cost: Cost, factors: Pair, tolerance: float, patient: bool = False) -> Iterate:
         problem, descent = self.problem, self.descent(cost)
@@ -123,30 +140,13 @@ class LocalSolver:
                 break
         return at
 
-    def _within_largest(self, at: Iterate) -> Iterate:
-        """Projected gradient steps, each with one round of subspace iteration in place of an SVD."""
-        problem, descent, cost, best = self.problem, self.descent(), self.guide, None
-        bend = 2 * (peak(cost.weights) + descent.stiffness) or descent.typical
-        for _ in range(MOST_PROJECTIONS):
-            (left, right), slopes = at.factors, problem.matrix(at.slopes / bend)
-            basis = np.linalg.qr(left @ (right.T @ right) - slopes @ right)[0]
-            image = right @ (left.T @ basis) - slopes.T @ basis
-            left, right = balanced(basis, basis @ (basis.T @ image) if problem.symmetric else image, problem.symmetric)
-            sizes = np.einsum("ij,ij->j", left, left).clip(min=TINY)
-            wanted = np.clip((bend * sizes - cost.nuclear) / (bend + 2 * cost.ridge), 0.0, problem.largest)
-            at = descent.at(left * np.sqrt(wanted / sizes), right * np.sqrt(wanted / sizes))
-            if (best and not best.value - at.value > FINE * abs(at.value)) or self.meter.deadline.passed:
-                break
-            best = at
-        return at
-
     def _judged(self, at: Iterate) -> Local:
         problem, final = self.problem, at
         if problem.bounded and self.aim is not self.zero:
             onto = self.descent(self.zero)
             final = onto.stepped(onto.at(*at.factors), ROUGH)
         if peak(final.spectrum) > problem.largest:
-            final = self._within_largest(final)
+            final = proximal_descent((descent := self.descent()), descent.at(*final.factors), FINE, final.rank)[0]
         entries = np.clip(final.entries, problem.lower, problem.upper)
         met = problem.convex or peak(entries - final.entries) <= WITHIN * problem.scale
         for limit in filter(None, problem.limits):
@@ -177,6 +177,8 @@ def least_multiplier(
         ends[met], last = (logarithm, miss), met
         if len(ends) == 2:
             (low, above), (high, below) = ends[False], ends[True]
+            if abs(high - low) < INSIDE:  # what is left is the attempts' own error
+                break
             logarithm = low + (high - low) * above / (above - below)
         elif abs(logarithm - np.log(first)) > -np.log(FINE):
             break

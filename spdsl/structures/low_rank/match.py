@@ -1,7 +1,7 @@
 """Finds a completion problem in a normal form. Each entry of the matrix is a constant, or follows one unknown."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from spdsl.passes.polynomial import Polynomial
 from spdsl.passes.quadratic import Quadratic
 from spdsl.structures.contract import Decline
 from spdsl.structures.low_rank.problem import Completion, Cost
+from spdsl.structures.low_rank.stand_ins import StandIn, without_stand_ins
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,6 +42,7 @@ class Matched:
     problem: Completion
     exact: bool  # it leaves out none of the constraints
     is_root: bool  # the form's objective is a multiple of the root of the problem's, plus a constant
+    stand_ins: list[StandIn]
 
     def to_form(self, value: float) -> Bound:
         if self.is_root:
@@ -60,6 +62,13 @@ class Matched:
         point = np.zeros(form.size)
         point[matrix.unknowns[matrix.varying]] = ((values - matrix.shifts) / matrix.scales)[matrix.varying]
         point = np.clip(point, form.lower, form.upper)
+        if self.stand_ins:
+            point = form.completed(point)
+            if Rank in matrix.outputs:
+                point[matrix.outputs[Rank]] = left.shape[1]
+            for each in self.stand_ins:
+                point[each.unknown] = each.value.at(point)
+            point = np.clip(np.where(form.integer, np.ceil(point - ROUNDING), point), form.lower, form.upper)
         return np.append(point, np.vstack([left, right])) if form.partial else point
 
     @cached_property
@@ -77,9 +86,12 @@ def match(form: NormalForm) -> Matched | Decline:
     if form.contradictory or (found := _find_matrix(form)) is None:
         return Decline("needs the rank or the nuclear norm of a matrix of single unknowns, or a semidefinite one")
     matrix, used = found
-    function, norm = _under_root(form)
-    if (objective := _cost(form, matrix, function)) is None:
+    in_matrix = form.mask(matrix.unknowns[matrix.varying])
+    form, terms, stand_ins = without_stand_ins(form, in_matrix)
+    function, norm = (form.objective, None) if terms else _under_root(form)
+    if None in (parts := [_cost(form, matrix, each) for each in (function, *terms)]):
         return Decline("the objective is not a sum over the matrix's entries and singular values")
+    objective = reduce(Cost.plus, filter(None, parts))
     (lower, upper), costs = _bounds(form, matrix), []
     for row in form.quadratics:
         cost = _cost(form, matrix, row.function)
@@ -88,7 +100,11 @@ def match(form: NormalForm) -> Matched | Decline:
             upper = np.where(cost.weights > 0, np.minimum(upper, cost.targets), upper)
         else:
             costs.append(None if row.equality else cost)
-    if (lower > upper).any() or any(cost and cost.constant > 0 and not cost.slopes.any() for cost in costs):
+    if (
+        form.contradictory
+        or (lower > upper).any()
+        or any(cost and cost.constant > 0 and not cost.slopes.any() for cost in costs)
+    ):
         return Decline("a constraint cannot hold")
     for kind in (SumSquares, Nuclear):
         if (most := _limit_on(form, matrix, kind)) < np.inf:
@@ -119,13 +135,13 @@ def match(form: NormalForm) -> Matched | Decline:
     exact = (
         used + (norm is not None) == len(form.epigraphs) + len(form.ranks) + len(form.semidefinite)
         and len(costs) == sum(limit is not None for limit in problem.limits)
-        and not (len(form.equalities) or len(form.inequalities) or len(form.links) or form.discrete[: form.own].any())
+        and not (len(form.equalities) or len(form.inequalities) or len(form.links) or form.discrete[in_matrix].any())
         and not (norm and np.isfinite(form.upper[norm.output]).any())
     )
     if problem.convex and not exact:
         return Decline("the model is convex, and has constraints that tie entries together")
     matrix, problem = _with_unit_diagonal(matrix, problem)
-    return Matched(form, matrix, _without_idle_entries(problem), exact, norm is not None)
+    return Matched(form, matrix, _without_idle_entries(problem), exact, norm is not None, stand_ins)
 
 
 def _find_matrix(form: NormalForm) -> tuple[_Matrix, int] | None:

@@ -9,7 +9,7 @@ import numpy as np
 from spdsl.base.clock import NEVER, Deadline
 from spdsl.search.contract import Heuristic, Step
 from spdsl.search.state import State
-from spdsl.structures.low_rank.factors import Descent, Iterate, Meter, Pair
+from spdsl.structures.low_rank.factors import Descent, Iterate, Meter, Pair, before_a_drop
 from spdsl.structures.low_rank.local import FINE, ROUGH, Local, LocalSolver
 from spdsl.structures.low_rank.match import Matched
 
@@ -20,7 +20,7 @@ FEW_STEPS = 4  # of Gauss-Newton: a large problem that needs no more is pinned d
 MOST_RESTARTS = 12  # in a row that gain nothing
 STRIDE_EVERY = 5  # ranks, after which the climb takes one more column at a time
 LARGE = 20_000  # listed entries
-LOOK_AHEAD, CLEAR_DROP = 16, 2.0  # columns; and the ratio of two gains that tells a signal from the sampling's noise
+LOOK_AHEAD = 16  # columns
 GAIN = 1e-9  # relative: a smaller one is not worth judging
 JUDGED_FREELY = 4e6  # entries of a matrix whose rank may be high
 JUDGING_EFFORT = 2e-8  # for each entry
@@ -130,9 +130,8 @@ class FactorHeuristic(Heuristic):
         stride = 1 + at.rank // STRIDE_EVERY
         count = min(max(stride, LOOK_AHEAD * self._is_large), self.problem.budget - at.rank)
         left, right, gains = descent.directions(at, count)
-        if len(gains) > 1 and (drops := gains[:-1] / gains[1:]).max() > CLEAR_DROP:
-            paying = gains > self.problem.objective.price * (not self.solver.seeks_feasibility)
-            stride = max(stride, min(int(np.argmax(drops)) + 1, int(paying.sum())))
+        paying = gains > self.problem.objective.price * (not self.solver.seeks_feasibility)
+        stride = max(stride, min(before_a_drop(gains), int(paying.sum())))
         return left[:, :stride], right[:, :stride]
 
     def _from_svd(self, rank: int) -> Pair:
