@@ -35,6 +35,12 @@ class Span:
         return self.start - self.source.text.rfind("\n", 0, self.start)
 
     @property
+    def full_text(self) -> str:
+        """On one line, and without comments."""
+        uncommented = re.sub(r'("[^"\n]*")|#.*', r"\1", self.source.text[self.start : self.end])
+        return " ".join(uncommented.split())
+
+    @property
     def text(self) -> str:
         """The spanned text on one line, shortened to fit in a message."""
         words = " ".join(self.source.text[self.start : min(self.end, self.start + 400)].split())

@@ -83,7 +83,7 @@ class ConeProgram:
 
     def describe_size(self) -> str:
         cones = self.cones
-        parts = [f"{self.size} variables", f"{cones.rows} rows"]
+        parts = [f"{self.size} variable{'s' * (self.size != 1)}", f"{cones.rows} row{'s' * (cones.rows != 1)}"]
         if len(cones.heads):
             parts.append(f"{len(cones.heads)} second-order")
         if len(cones.semidefinite):

@@ -26,8 +26,13 @@ class Statement:
     """A constraint as it was written, and what it came to in some passes of its loop."""
 
     syntax: tree.Constraint
+    loops: str
     passes: Array
     constraints: list[Constraint]
+
+    @property
+    def text(self) -> str:
+        return f"{self.syntax.name}: " * bool(self.syntax.name) + self.syntax.span.full_text + self.loops
 
 
 @dataclass(eq=False)
@@ -42,6 +47,7 @@ class BoundModel:
     constraints: list[Constraint] = field(default_factory=list)
     disjunctions: list[Disjunction] = field(default_factory=list)
     statements: list[Statement] = field(default_factory=list)
+    written: list[tuple[tree.Syntax, str, Node]] = field(default_factory=list)  # as the binder has it
     sources: dict[str, str] = field(default_factory=dict)  # the file that each parameter was read from
     notes: list[str] = field(default_factory=list)
 
@@ -112,7 +118,7 @@ class _Statements:
                 error.span = error.span or statement.span
                 raise
         self.binder.texts.require_used()
-        model = self.model
+        model, self.model.written = self.model, self.binder.written
         model.labels = {one.name: self.parameters.labels_of(one) for one in self.declarations}
         model.sources = {name: path for name, (path, _) in self.parameters.inputs.files.items()}
         model.notes = list(dict.fromkeys(self.parameters.notes))
@@ -149,13 +155,13 @@ class _Statements:
                 self._constraints(statement)
 
     def _constraints(self, statement: tree.Constraint) -> None:
-        def bound(scope: Scope) -> list[Constraint | Disjunction]:
+        def bound(scope: Scope) -> tuple[list[Constraint | Disjunction], str]:
             label = statement.name or statement.span.text
-            return constraints_of(statement.body, label, lambda syntax: self.binder.bind(syntax, scope))
+            return constraints_of(statement.body, label, lambda syntax: self.binder.bind(syntax, scope)), scope.text
 
-        for found, passes in each_at_top(self.binder, statement.loops, bound):
+        for (found, loops), passes in each_at_top(self.binder, statement.loops, bound):
             constraints = [one for one in found if isinstance(one, Constraint)]
-            self.model.statements.append(Statement(statement, passes, constraints))
+            self.model.statements.append(Statement(statement, loops, passes, constraints))
             self.model.constraints += constraints
             self.model.disjunctions += [one for one in found if isinstance(one, Disjunction)]
 

@@ -25,6 +25,7 @@ class Binder:
         self.later: dict[str, Span] = {}  # every name that the model declares, for hints
         self.numbers: set[str] = set()  # the parameters that are declared as scalars
         self.texts = Texts()
+        self.written: list[tuple[tree.Syntax, str, Node]] = []  # every expression, with the loops that it is in
         self._depth = 0
 
     def bind(self, syntax: tree.Syntax, scope: Scope = TOP) -> Node:
@@ -33,7 +34,9 @@ class Binder:
             raise LimitError(f"this expression is nested more than {MAX_NESTING} deep", syntax.span)
         self._depth += 1
         try:
-            return self._bind(syntax, scope)
+            node = self._bind(syntax, scope)
+            self.written.append((syntax, scope.text, node))
+            return node
         finally:
             self._depth -= 1
 

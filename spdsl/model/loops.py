@@ -1,7 +1,7 @@
 """`for` and its `if`. A loop's body is bound once for all its passes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -31,9 +31,10 @@ class Scope:
 
     passes: int = 1
     indices: Mapping[str, Array] = field(default_factory=dict)
+    text: str = ""  # the loops, as they are written after an expression
 
     def only(self, passes: Array) -> "Scope":
-        return Scope(len(passes), {name: values[passes] for name, values in self.indices.items()})
+        return Scope(len(passes), {name: values[passes] for name, values in self.indices.items()}, self.text)
 
 
 TOP = Scope()
@@ -71,7 +72,9 @@ def _entered(binder: "Binder", loops: Sequence[tree.Loop], outer: Scope) -> tupl
             scope, parents = scope.only(kept), parents[kept]
         if scope.passes == 0:
             break
-    return scope, parents
+    ends = [(loop.span, (loop.condition or loop.values).span) for loop in loops]
+    written = ", ".join(first.to(last).full_text for first, last in ends)
+    return replace(scope, text=outer.text + f" for {written}" * bool(loops)), parents
 
 
 def _by_shape(scope: Scope, body: Callable[[Scope], T]) -> list[tuple[T, Array]]:
@@ -80,7 +83,8 @@ def _by_shape(scope: Scope, body: Callable[[Scope], T]) -> list[tuple[T, Array]]
     while waiting:
         passes = waiting.pop()
         try:
-            results.append((body(scope.only(passes)), passes))
+            text = scope.text if len(passes) == scope.passes else scope.text.replace(" for ", " for some ", 1)
+            results.append((body(replace(scope.only(passes), text=text)), passes))
         except Ragged as ragged:
             order = np.argsort(ragged.keys, kind="stable")
             waiting += np.split(passes[order], np.flatnonzero(np.diff(ragged.keys[order])) + 1)[::-1]

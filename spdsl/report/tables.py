@@ -77,3 +77,7 @@ def csv_rows(rows: Iterable[Sequence[Any]], stream: Any, separator: str = ",") -
 def as_csv(rows: Iterable[Sequence[Any]]) -> str:
     csv_rows(rows, stream := io.StringIO())
     return stream.getvalue()
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
