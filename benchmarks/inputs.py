@@ -27,6 +27,23 @@ def generator():
     return np.random.default_rng(SEED)
 
 
+def word_counts(documents, words, nonzeros):
+    """Zipf's law, and five topics of 25 words that each run through a 25th of the documents."""
+    from scipy.sparse import csr_array
+
+    random, frequency = generator(), 1 / (np.arange(words) + 10.0)
+    rows, columns = (
+        [random.integers(documents, size=nonzeros)],
+        [random.choice(words, nonzeros, p=frequency / frequency.sum())],
+    )
+    counts = [np.ones(nonzeros)]
+    for strength in (1.0, 1.2, 1.4, 1.6, 1.8):
+        rows.append(np.repeat(random.choice(documents, documents // 25, replace=False), 25))
+        columns.append(np.tile(random.choice(3000, 25, replace=False), documents // 25))
+        counts.append(random.poisson(strength, len(rows[-1])))
+    return csr_array((np.concatenate(counts), (np.concatenate(rows), np.concatenate(columns))), (documents, words))
+
+
 def solved(name, data, status=None, field="objective", **options):
     """Our side of a race: from the model's file and arrays in memory to a checked result."""
 

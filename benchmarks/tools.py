@@ -70,6 +70,27 @@ def abess():
     return group
 
 
+def words():
+    """abess takes a dense covariance, whose making is part of its time. Each side gives its first variance."""
+    from abess.decomposition import SparsePCA as Theirs
+
+    group = Group("Three components of 20 words, from sparse counts", "2x")
+    for documents, size, nonzeros in ((20_000, 3000, 300_000), (20_000, 10_000, 1_000_000)):
+        counts = inputs.word_counts(documents, size, nonzeros)
+
+        def theirs(counts=counts, size=size):
+            sizes, mean = np.zeros((size, 3), dtype=int), counts.mean(axis=0)
+            sizes[19] = 1
+            matrix = (counts.T @ counts).toarray() / counts.shape[0] - np.outer(mean, mean) + 1e-12 * np.eye(size)
+            return np.var(counts @ Theirs(support_size=sizes).fit(Sigma=matrix, number=3).coef_[:, 0], ddof=1)
+
+        def ours(counts=counts):
+            return SparsePCA(3, 20).fit(counts).explained_variance_[0]
+
+        group.rows.append(race(f"{documents:,} x {size:,}, {counts.nnz:,} nonzeros", ours, {"abess": theirs}, 40))
+    return group
+
+
 def sweep():
     matrix = np.cov(table("nir/gasoline.csv").T)
     penalties = np.diag(matrix).max() * np.geomspace(0.01, 1, 50)

@@ -9,17 +9,23 @@ from spdsl.analysis.plan import Plan
 from spdsl.analysis.principal import principal
 from spdsl.analysis.scores import adjusted_variance, reconstructed_variance, uncorrelated_weights
 from spdsl.api.model import Model, template
-from spdsl.base.arrays import Array, group_sums, with_fixed_sign
+from spdsl.base.arrays import NO_INDEX, Array, group_sums, with_fixed_sign
 from spdsl.base.clock import Deadline
 from spdsl.base.errors import SolveError
 from spdsl.base.threads import one_thread
 from spdsl.structures.eigen import dspca, points
 from spdsl.structures.eigen.covariance import Covariance, SparseEigen
 from spdsl.structures.eigen.dspca_dual import DspcaProblem
+from spdsl.structures.eigen.elimination import Elimination, most_variables
+from spdsl.structures.eigen.sparse_covariance import SparseCovariance
 
 AUTO_EFFORT = 0.15  # for each component, in nominal seconds
 MANY_NONZEROS = 30  # beyond this a proof is seldom quick, and `auto` settles for dspca's bound
 GAP = 1e-4
+USUALLY_KEPT = 500  # variables; the search is quick on so many, and of words the rest seldom matter
+KEPT_GAP = GAP / 10  # among the variables that elimination keeps; the rest of the gap is for those that it drops
+MOST_KEPT = 4000  # variables; their dense covariance is searched
+USELESS = 0.5  # of the trace bound: if the dropped variables may give this much, elimination is not worth its time
 # Steps that cannot be stopped are not begun without time for them. Roughly, in seconds over the cube of the side:
 EIGENVALUE_SECONDS, DSPCA_STEP_SECONDS = 1e-10, 4e-10
 
@@ -63,7 +69,7 @@ def find_components(covariance: Covariance, plan: Plan) -> Components:
     values, dense = principal(covariance, plan.components)
     shared = shared_loadings(covariance, dense, groups, budgets[0], whole) if plan.shared else None
     found: list[Component] = []
-    left = covariance
+    left = covariance.remembering() if isinstance(covariance, SparseCovariance) else covariance
     for number, budget in enumerate(budgets):
         earlier = np.array([each.loadings for each in found]) if found and plan.deflation == "orthogonal" else None
         if shared is not None:
@@ -133,7 +139,10 @@ def _deflated(covariance: Covariance, x: Array, how: str) -> Covariance:
     w = image / (x @ image) if how == "schur" and x @ image > covariance.rounding else x
     if covariance.factor is not None:
         return Covariance(factor=covariance.factor - np.outer(covariance.factor @ x, w))
-    change = np.outer(image - (x @ image) / 2 * w, w)
+    image -= (x @ image) / 2 * w
+    if isinstance(covariance, SparseCovariance):
+        return covariance.less(image, w)
+    change = np.outer(image, w)
     return Covariance(covariance.matrix - (change + change.T))
 
 
@@ -158,7 +167,13 @@ def component_model(
 
 
 def one_component(
-    covariance: Covariance, budget: int, plan: Plan, groups: Array, deadline: Deadline, earlier: Array | None = None
+    covariance: Covariance,
+    budget: int,
+    plan: Plan,
+    groups: Array,
+    deadline: Deadline,
+    earlier: Array | None = None,
+    gap: float = GAP,
 ) -> Component:
     if not covariance.diagonal.max() > 0:
         return Component(np.eye(1, covariance.size, 0 if earlier is None else len(earlier))[0], 0.0, 0.0, "optimal")
@@ -166,13 +181,15 @@ def one_component(
         support = pattern(covariance, budget, plan.penalty, plan.method, deadline)
         loadings = points.fit(SparseEigen(covariance, covariance.size), support).vector(covariance.size)
         return _with_simple_bound(covariance, loadings, len(support), deadline)
+    if isinstance(covariance, SparseCovariance):
+        return _by_elimination(covariance, budget, plan, groups, deadline, earlier)
     plain = plan.penalty is None and plan.bands is None and earlier is None
     if plan.method == "auto" and plain and budget > MANY_NONZEROS:
         return _with_dspca_bound(covariance, budget, deadline)
     model = component_model(covariance, budget, plan.penalty or 0.0, None if plan.bands is None else groups, earlier)
     relax = plan.method if plan.method in ("dspca", "eigen") else None
     effort = AUTO_EFFORT if plan.method == "auto" else np.inf
-    result = model.solve(relax, gap=GAP, time_limit=max(deadline.remaining, 1e-3), seed=plan.seed, effort=effort)
+    result = model.solve(relax, gap=gap, time_limit=max(deadline.remaining, 1e-3), seed=plan.seed, effort=effort)
     if result.interrupted:
         raise KeyboardInterrupt
     if result.objective is None and deadline.passed and earlier is None:  # the strongest variable is always feasible
@@ -190,6 +207,54 @@ def one_component(
         None if result.bound is None else result.bound + charge,
         result.status,
     )
+
+
+def _by_elimination(
+    covariance: Covariance, budget: int, plan: Plan, groups: Array, deadline: Deadline, earlier: Array | None
+) -> Component:
+    """Solved on the variables of largest variance, and then improved by the heuristics on them all."""
+    problem, is_plain = SparseEigen(covariance, budget, plan.penalty or 0.0), plan.bands is None and earlier is None
+    needed = NO_INDEX if earlier is None else np.flatnonzero(earlier.any(axis=0))
+    most = USUALLY_KEPT if plan.penalty else max(USUALLY_KEPT, 2 * most_variables(groups, budget))
+    elimination, best, bound = Elimination(problem, most, groups, needed), points.NOTHING, np.inf
+    if is_plain:
+        bound = float((problem.simple_bounds(False) - problem.penalty * np.arange(1, budget + 1)).max())
+    if not is_plain or (most <= MOST_KEPT and (plan.method == "exact" or elimination.alone < USELESS * bound)):
+        best, bound = _on_kept(elimination, plan, deadline, earlier, bound)
+        while plan.method == "exact" and elimination.alone and bound - best.value > GAP * abs(best.value):
+            if deadline.passed or (most := 2 * most) > MOST_KEPT:
+                break
+            found, bound = _on_kept(
+                elimination := Elimination(problem, most, groups, needed), plan, deadline, earlier, bound
+            )
+            best = found if found.beats(best) else best
+    if is_plain and elimination.alone > best.value:  # the dropped variables might do better by themselves
+        best = max(best, points.find_component(problem, deadline, quick=True), key=lambda each: each.value)
+    if is_plain and bound - best.value > GAP * abs(best.value) and len(best.support) <= USUALLY_KEPT:
+        best = points.swaps(problem, best, deadline)
+    charge = problem.penalty * len(np.unique(groups[best.support]))
+    return _judged(covariance, best.vector(covariance.size), bound + charge)
+
+
+def _on_kept(
+    elimination: Elimination, plan: Plan, deadline: Deadline, earlier: Array | None, known: float
+) -> tuple[points.Component, float]:
+    """A component of the kept variables, and a bound that holds for all and is no higher than the known one."""
+    kept, problem = elimination.kept, elimination.problem
+    if not problem.penalty:  # first, since the rows that it scans hold the kept variables' covariance too
+        elimination.coupling(deadline.share(0.5))
+    groups, inner = (
+        np.unique(elimination.groups[kept], return_inverse=True)[1],
+        None if earlier is None else earlier[:, kept],
+    )
+    found = one_component(
+        elimination.covariance, min(problem.budget, len(kept)), plan, groups, deadline, inner, KEPT_GAP
+    )
+    used = np.flatnonzero(found.loadings)
+    charge = problem.penalty * len(np.unique(groups[used]))
+    on_kept = float(elimination.covariance.diagonal.sum()) if found.bound is None else found.bound - charge
+    bound = min(known, elimination.whole_bound(on_kept, deadline))
+    return points.Component(found.variance - charge, kept[used], found.loadings[used]), bound
 
 
 def _with_simple_bound(covariance: Covariance, loadings: Array, count: int, deadline: Deadline) -> Component:

@@ -119,7 +119,7 @@ class Fit:
     def applied(self, samples: Samples, source: Source) -> Iterator[tuple[Array, Array]]:
         """Chunks of the outputs, with a code for a class, each with its rows' positions."""
         offsets = self.response.offsets(source) if self.response else np.zeros(0)
-        for values, at in samples.chunks():
+        for values, at in samples.chunks() if self.classifier else samples.chunks_as_held():
             if self.response:
                 yield self.response.outputs(self.features(values)[:, 0] + offsets[at]), at
             else:

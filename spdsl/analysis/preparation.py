@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spdsl.analysis.steps import Steps, Treatment, learnt, treated
-from spdsl.base.arrays import Array
+from spdsl.base.arrays import Array, Matrix, dense
 from spdsl.base.errors import DataError, ModelError
 from spdsl.base.limits import require_memory
 from spdsl.data import preprocess
@@ -13,6 +13,7 @@ from spdsl.data.samples import Samples
 from spdsl.data.symmetry import require_semidefinite, symmetrised
 from spdsl.data.table import alignment, refuse_partial_match
 from spdsl.structures.eigen.covariance import Covariance
+from spdsl.structures.eigen.sparse_covariance import SparseCovariance
 
 IN_CACHE = 100_000  # entries
 
@@ -23,8 +24,23 @@ class Preparation:
     mean: Array
     scale: Array
 
-    def __call__(self, values: Array) -> Array:
-        return (treated(values, self.treatments) - self.mean) / self.scale
+    def __call__(self, values: Matrix) -> Array:
+        return (treated(dense(values), self.treatments) - self.mean) / self.scale
+
+    def scores(self, values: Matrix, *weights: Array) -> Array:
+        """The prepared samples times each matrix of weights in rows, side by side."""
+        if self.treatments or not preprocess.stays_sparse(values):
+            prepared = self(values)
+            return np.hstack([prepared @ each.T for each in weights])
+        return np.hstack([values @ (each / self.scale).T - each @ (self.mean / self.scale) for each in weights])
+
+    def sum_of_squares(self, values: Matrix) -> float:
+        """Of the prepared samples."""
+        if self.treatments or not preprocess.stays_sparse(values):
+            return float(np.square(self(values)).sum())
+        factor, row, mean, _ = preprocess.sparse_moments(values, centred=True, scaled=False)
+        about_own_mean = (factor.power(2).sum(axis=0) - row**2) * (values.shape[0] - 1)
+        return float((about_own_mean + values.shape[0] * (mean - self.mean) ** 2) @ self.scale**-2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +50,14 @@ class Features:
     preparation: Preparation
     weights: Array | None = None
 
-    def __call__(self, values: Array) -> Array:
-        prepared = self.preparation(values)
-        return prepared if self.weights is None else prepared @ self.weights.T
+    def __call__(self, values: Matrix) -> Array:
+        return self.preparation(values) if self.weights is None else self.preparation.scores(values, self.weights)
 
 
 def moments(samples: Samples, steps: Steps) -> tuple[Preparation, Covariance, int]:
     """In one pass: the preparation, the prepared samples' covariance, and their count."""
+    if samples.sparse and not steps.treatments:
+        return _sparse_moments(samples.sparse[0], steps, samples.name)
     treatments = learnt(steps.treatments, samples)
     width, count, origin = samples.width, 0, None
     total, held, gram = np.zeros(width), [], None
@@ -72,6 +89,15 @@ def moments(samples: Samples, steps: Steps) -> tuple[Preparation, Covariance, in
     scale = preprocess.usable_scale(np.sqrt(variances), origin) if steps.scale else np.ones(width)
     covariance = Covariance(factor=spread / scale) if gram is None else Covariance(spread / np.outer(scale, scale))
     return Preparation(treatments, origin + shift, scale), covariance, count
+
+
+def _sparse_moments(values: Matrix, steps: Steps, name: str) -> tuple[Preparation, Covariance, int]:
+    with np.errstate(all="ignore"):
+        factor, row, mean, scale = preprocess.sparse_moments(values, steps.center, steps.scale)
+        covariance = SparseCovariance(factor, row)
+    if not np.isfinite(covariance.diagonal * scale).all():
+        raise DataError(f"the values in {name} are too large to square")
+    return Preparation((), mean, scale), covariance, values.shape[0]
 
 
 def given_covariance(samples: Samples, steps: Steps) -> tuple[Preparation, Covariance, int]:

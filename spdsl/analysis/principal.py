@@ -7,6 +7,7 @@ import numpy as np
 from spdsl.base.arrays import Array
 from spdsl.structures.eigen.covariance import Covariance
 from spdsl.structures.eigen.eigenpairs import top_eigenpairs
+from spdsl.structures.eigen.sparse_covariance import SparseCovariance
 
 LANCZOS_FROM = 1000  # rows; from here a full reduction takes over 0.1 s, and cannot be stopped
 
@@ -25,6 +26,9 @@ def top_pairs(matrix: Array, count: int) -> tuple[Array, Array]:
 
 def principal(covariance: Covariance, count: int) -> tuple[Array, Array]:
     """The variances, and the loadings in rows; zeros beyond the number of samples."""
+    if isinstance(covariance, SparseCovariance) and covariance.size >= max(LANCZOS_FROM, 2 * count):
+        values, vectors = covariance.lanczos(np.arange(covariance.size), count)
+        return values, vectors.T.copy()
     if covariance.factor is None:
         values, vectors = top_pairs(covariance.matrix, count)
         return values, vectors.T.copy()

@@ -201,9 +201,8 @@ def _write_scores(
     shown: list[tuple[Array, Array]] = []
 
     def passing() -> Iterator[tuple[Array, Array]]:
-        for values, at in samples.chunks():
-            prepared = fit.features.preparation(values)
-            scores = np.hstack([prepared @ found.weights.T, prepared @ found.dense.T])
+        for values, at in samples.chunks_as_held():
+            scores = fit.features.preparation.scores(values, found.weights, found.dense)
             drawn = random.random(len(at)) < MOST_POINTS / count
             shown.append((scores[drawn], at[drawn]))
             if pixels:

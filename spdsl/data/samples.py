@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from spdsl.base.arrays import Array, Labels
+from spdsl.base.arrays import Array, Labels, Matrix, dense
 from spdsl.data.axis import Axis
+from spdsl.data.preprocess import stays_sparse
 
 CHUNK_ENTRIES = 4_000_000
 
@@ -21,10 +22,16 @@ class Samples:
     image: tuple[int, int] | None = None  # lines and samples, for a cube
     axis: Axis | None = None  # if every column lies on it
     breaks: tuple[int, ...] = ()  # the columns that do not follow on from the one before
+    sparse: tuple[Matrix, Array] | None = None  # a large sparse matrix as one chunk, for those who can keep it so
 
     @staticmethod
-    def of(values: Array, columns: Labels = None, rows: Labels = None, name: str = "X") -> "Samples":
-        return Samples(name, values.shape[1], columns, lambda: iter([(values, np.arange(len(values)))]), rows)
+    def of(values: Matrix, columns: Labels = None, rows: Labels = None, name: str = "X") -> "Samples":
+        at = np.arange(values.shape[0])
+        sparse = (values, at) if stays_sparse(values) else None
+        return Samples(name, values.shape[1], columns, lambda: iter([(dense(values), at)]), rows, sparse=sparse)
+
+    def chunks_as_held(self) -> Iterator[tuple[Matrix, Array]]:
+        return iter([self.sparse]) if self.sparse else self.chunks()
 
     def gathered(self) -> tuple[Array, Array]:
         """All the values at once, and their rows' positions."""

@@ -21,6 +21,7 @@ from spdsl.data.array_files import ARRAY_FILES, members_of, one_of
 from spdsl.data.axis import Axis, find_axis
 from spdsl.data.layout import starts_with_wavelengths
 from spdsl.data.marks import Marks, column_marks, image_marks
+from spdsl.data.preprocess import stays_sparse
 from spdsl.data.read import as_table, headed, number_labels, read_table, require_file, split_member
 from spdsl.data.samples import Cube, Samples
 from spdsl.data.table import Table
@@ -166,7 +167,7 @@ class Source:
 
     def samples(self, places: Sequence[int], wanted: Array | None = None, *, to_fit: bool = True) -> Samples:
         """These columns, of the wanted rows or pixels. A row that is no sample spoils a fit, but no other's score."""
-        data, image = self.data, None
+        data, image, sparse = self.data, None, None
         if isinstance(data, Cube):
             image = data.shape[0], data.shape[1]
             pixels = wanted if self._mask is None else self._mask if wanted is None else wanted & self._mask
@@ -177,7 +178,8 @@ class Source:
             table = data if list(places) == list(range(self.width)) else data.pick(places)
             rows = np.arange(self.size) if wanted is None else np.flatnonzero(wanted)
             table = table if wanted is None else table.pick_rows(rows)
-            values = dense(table.numbers())
+            values = table.numbers()
+            sparse = (values, rows) if stays_sparse(values) else None
             if values.size and isinstance(table.values, np.ndarray) and not self.request.square:
                 doubts.refuse_huge_values(table)
                 doubts.refuse_gap_codes(table)
@@ -187,7 +189,7 @@ class Source:
                     doubts.refuse_axis_among_samples(table)
 
             def chunks() -> Iterator[tuple[Array, Array]]:
-                return iter([(values, rows)])
+                return iter([(dense(values), rows)])
 
         axis = self._axis_of(places)
         return Samples(
@@ -199,6 +201,7 @@ class Source:
             image=image,
             axis=axis,
             breaks=_breaks(np.array(places), axis),
+            sparse=sparse,
         )
 
     def summary(self, samples: Samples, count: int | None) -> str:

@@ -13,7 +13,7 @@ from spdsl.analysis.paths import penalty_for
 from spdsl.analysis.plan import Plan
 from spdsl.analysis.preparation import given_covariance, moments
 from spdsl.analysis.steps import steps_in
-from spdsl.base.arrays import Array
+from spdsl.base.arrays import Array, range_basis
 from spdsl.data.samples import Samples
 from spdsl.estimators.convergence import warn_unfinished
 from spdsl.estimators.inputs import labels_of, seed_of, validated
@@ -52,6 +52,11 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self.time_limit = time_limit
         self.random_state = random_state
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _plan(self) -> Plan:
         return Plan(
             components=self.n_components,
@@ -66,7 +71,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         )
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        samples = Samples.of(validated(self, X, ensure_min_samples=1 if self.covariance else 2))
+        samples = Samples.of(validated(self, X, accept_sparse="csr", ensure_min_samples=1 if self.covariance else 2))
         prepare = given_covariance if self.covariance else moments
         self._preparation, self._covariance, _ = prepare(samples, steps_in(self.preprocess))
         found = find_components(self._covariance, self._plan())
@@ -89,7 +94,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
-        return self._preparation(validated(self, X, reset=False)) @ self.weights_.T
+        return self._preparation.scores(validated(self, X, reset=False, accept_sparse="csr"), self.weights_)
 
     def inverse_transform(self, X: Any) -> Array:
         """Each variable's regression on the scores. Centring and scaling are undone; steps such as SNV cannot be."""
@@ -101,11 +106,9 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def score(self, X: Any, y: Any = None) -> float:
         """The share of these samples' variation that lies in the span of the loadings."""
         check_is_fitted(self)
-        prepared = self._preparation(validated(self, X, reset=False))
-        return float(
-            np.square(prepared @ np.linalg.pinv(self.components_) @ self.components_).sum()
-            / (np.square(prepared).sum() or 1.0)
-        )
+        values = validated(self, X, reset=False, accept_sparse="csr")
+        within = self._preparation.scores(values, range_basis(self.components_.T).T)
+        return float(np.square(within).sum() / (self._preparation.sum_of_squares(values) or 1.0))
 
     def penalty_for(self, n_nonzero: int) -> float | None:
         """A penalty that gives the first component this many nonzeros on the fitted data, or None if none does."""

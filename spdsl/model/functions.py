@@ -13,7 +13,7 @@ from spdsl.model import algebra, atoms, logarithms, powers, shaping
 from spdsl.model.algebra import constant, entrywise, negate, reduce, total
 from spdsl.model.arguments import data_of, probe, require_square, require_symmetric, sizes_of, uniform, whole_numbers
 from spdsl.model.hints import function_hint
-from spdsl.model.nodes import Apply, Node, describe, walk
+from spdsl.model.nodes import Apply, Constant, Node, describe, walk
 from spdsl.model.positive_parts import without_pos
 from spdsl.model.values import value_of
 
@@ -171,10 +171,18 @@ def _preprocessed(step: Callable[[Array], Array], span: Span, node: Node) -> Nod
     return constant(step(samples), span, node.labels)
 
 
-def _moments(step: Callable[[Array], Array], span: Span, node: Node) -> Node:
-    """A covariance or correlation matrix, kept as F' * F."""
+def _moments(scaled: bool, span: Span, node: Node) -> Node:
+    """A covariance or correlation matrix, kept as F' * F. A sparse F is not centred: a last row takes off the mean."""
     if node.shape[1] < 2:
         raise ModelError(f"{span.text} needs at least two rows of samples", span)
+    if isinstance(node, Constant) and preprocess.stays_sparse(node.data):
+        from scipy.sparse import csr_array, diags_array, vstack
+
+        rows, mean, _, _ = preprocess.sparse_moments(node.data, centred=True, scaled=scaled)
+        stacked = constant(vstack([rows, csr_array(mean[None])], format="csr"), span, (None, node.labels[1]))
+        signs = constant(diags_array(np.append(np.ones(node.shape[1]), -1.0), format="csr"), span)
+        return algebra.chain([algebra.transpose(stacked, span), signs, stacked], span)
+    step = preprocess.standardize if scaled else preprocess.center
     factor = _preprocessed(lambda samples: step(samples) / np.sqrt(node.shape[1] - 1), span, node)
     return algebra.chain([algebra.transpose(factor, span), factor], span)
 
@@ -218,8 +226,8 @@ FUNCTIONS: dict[str, tuple[Callable[..., Node], int, float]] = {
     "zeros": (partial(_filled, 0.0), 1, 2),
     "sin": (partial(_of_data, np.sin), 1, 1),
     "cos": (partial(_of_data, np.cos), 1, 1),
-    "cov": (partial(_moments, preprocess.center), 1, 1),
-    "corr": (partial(_moments, preprocess.standardize), 1, 1),
+    "cov": (partial(_moments, False), 1, 1),
+    "corr": (partial(_moments, True), 1, 1),
     "center": (partial(_preprocessed, preprocess.center), 1, 1),
     "standardize": (partial(_preprocessed, preprocess.standardize), 1, 1),
     "snv": (partial(_preprocessed, preprocess.snv), 1, 1),

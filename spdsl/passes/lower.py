@@ -10,7 +10,7 @@ from spdsl.base.errors import ModelError, Span
 from spdsl.base.limits import require_memory
 from spdsl.conic.affine import BYTES_PER_ENTRY, Affine
 from spdsl.model import atoms
-from spdsl.model.nodes import Apply, Chain, Gather, Node, Shape, Sum, Times, Total, Transposed, walk
+from spdsl.model.nodes import Apply, Chain, Constant, Gather, Node, Shape, Sum, Times, Total, Transposed, walk
 from spdsl.model.values import factor_of, value_of
 from spdsl.passes.form import Epigraph, QuadraticRow
 from spdsl.passes.polynomial import Polynomial
@@ -112,9 +112,12 @@ class Lowering:
         first, second = varying
         # Cutting x' A' A x in the middle leaves a sum of squares; otherwise the narrowest cut has the fewest terms.
         cut = min(range(second, first, -1), key=lambda at: (2 * at != first + second + 1, factors[at].shape[1]))
+        middle = (first + second) // 2  # a diagonal D in x' A' D A x only weights those squares
+        weights = _sparse_diagonal(factors[middle]) if first + 1 < middle == second + first - middle else None
+        cut, skipped = (cut, 0) if weights is None else (middle, 1)
         (left, (left_batch, rows, inner)), (right, (right_batch, _, columns)) = (
             self._around(factors[:cut], first),
-            self._around(factors[cut:], second - cut),
+            self._around(factors[cut + skipped :], second - cut - skipped),
         )
         shape = (node.shape[0], rows, columns, inner)
         require_memory(BYTES_PER_ENTRY * np.prod(shape, dtype=float), node.span.text)
@@ -124,6 +127,7 @@ class Lowering:
             self._factor(left)[np.broadcast_to(left_places, shape)],
             self._factor(right)[np.broadcast_to(right_places, shape)],
         )
+        terms = terms if weights is None else terms * np.broadcast_to(weights, shape).ravel()
         return terms.mapped(lambda part: part.scatter(np.arange(len(part)) // inner, node.size))
 
     def _around(self, factors: Sequence[Node], at: int) -> Shaped:
@@ -270,6 +274,13 @@ def _against_constants(atom: atoms.Atom, rows: Affine) -> tuple[Affine, Array] |
     constant = rows.merged().row_counts() == 0
     others, constants = np.lexsort((constant, atom.groups)).reshape(-1, 2).T
     return (rows[others], rows.const[constants]) if constant[constants].all() else None
+
+
+def _sparse_diagonal(node: Node) -> Array | None:
+    if not isinstance(node, Constant) or isinstance(node.data, np.ndarray) or node.shape[1] != node.shape[2]:
+        return None
+    diagonal = node.data.diagonal()
+    return diagonal if np.count_nonzero(diagonal) == node.data.count_nonzero() else None
 
 
 def _transposed(shaped: Shaped) -> Shaped:

@@ -44,6 +44,8 @@ class Covariance:
 
     def equals(self, other: "Covariance") -> bool:
         """To rounding."""
+        if type(other) is not Covariance:
+            return False
         own, others = (each.matrix if each.factor is None else each.factor for each in (self, other))
         if (self.factor is None) != (other.factor is None) or own.shape != others.shape:
             return False

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from spdsl.base.arrays import Array, dense, peak, with_fixed_sign
+from spdsl.base.arrays import EPS, Array, dense, peak, with_fixed_sign
 from spdsl.conic.duality import Bound
+from spdsl.data.preprocess import stays_sparse
 from spdsl.model.atoms import Magnitude
 from spdsl.passes.form import NormalForm
 from spdsl.passes.quadratic import Quadratic
@@ -13,8 +14,10 @@ from spdsl.passes.sparsity import Sparsity, balls, not_zero, side_constraints, s
 from spdsl.structures.contract import Decline
 from spdsl.structures.eigen.covariance import Covariance, SparseEigen
 from spdsl.structures.eigen.eigenpairs import ENTRY_SECONDS, PRODUCT_SECONDS, begin
+from spdsl.structures.eigen.sparse_covariance import SparseCovariance
 
 LARGEST_POSITIVE_PART = 4000  # variables; it is a second dense matrix
+SUM_ERROR = 1e-10  # what rounding may do to a sum over a million rows
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -117,6 +120,8 @@ def covariance_of(function: Quadratic, sign: float, index: Array, scale: Array) 
     used = np.isin(function.index, index)
     places = np.searchsorted(index, function.index[used])
     whole = used.all() and len(places) == len(index)
+    if (found := _sparse_covariance(function, sign, index, scale)) is not None:
+        return found
     only_squares = function.factor is not None and function.matrix is None and not function.diagonal.any()
     if only_squares and (sign * function.weights > 0).all():
         unit = peak(function.curvature[used] / scale[places] ** 2) or 1.0
@@ -135,6 +140,30 @@ def covariance_of(function: Quadratic, sign: float, index: Array, scale: Array) 
         matrix = matrix * np.outer(scale[0] / scale, scale[0] / scale)
     top = peak(matrix) or 1.0
     return Covariance(matrix / (sign * top)), top / float(scale[0] if len(index) else 1.0) ** 2
+
+
+def _sparse_covariance(function: Quadratic, sign: float, index: Array, scale: Array) -> tuple[Covariance, float] | None:
+    """For the squares of many sparse rows, less at most one square that leaves their sum semidefinite."""
+    if function.factor is None or function.matrix is not None or not stays_sparse(function.factor):
+        return None
+    from scipy.sparse import csr_array, diags_array, vstack
+
+    weights, used = sign * function.weights, np.flatnonzero(np.isin(function.index, index))
+    places = np.searchsorted(index, function.index[used])
+    placed = csr_array((1 / scale[places], (used, places)), shape=(len(function.index), len(index)))
+    unit = peak(function.curvature[used] / scale[places] ** 2) or 1.0
+    diagonal = sign * function.diagonal @ placed.power(2) / unit
+    if (weights < 0).sum() > 1 or (diagonal < 0).any():
+        return None
+    rows = diags_array(np.sqrt(np.abs(weights) / unit)) @ function.factor @ placed
+    rows, taken = rows[weights > 0], rows[weights < 0].sum(axis=0)
+    # If that row is `F'u` with `||u|| <= 1`, nothing negative is left. For a mean, u is level on the long rows.
+    sums, room = rows.sum(axis=0), diagonal + EPS
+    level = (sums / room) @ taken / (rows.shape[0] + (sums / room) @ sums or 1.0)
+    if (squared_length := level**2 * rows.shape[0] + np.square(taken - level * sums) @ (1 / room)) > 1 + SUM_ERROR:
+        return None
+    taken = taken / np.sqrt(max(1.0, squared_length))
+    return SparseCovariance(vstack([rows, diags_array(np.sqrt(diagonal))], format="csr"), taken), unit
 
 
 def equations_of(form: NormalForm, used: Array, index: Array, scale: Array) -> Array | None:

@@ -16,8 +16,9 @@ from spdsl.search.state import State
 from spdsl.structures.contract import Decline, Memory, Structure
 from spdsl.structures.eigen import points
 from spdsl.structures.eigen.checker import check_pivots
+from spdsl.structures.eigen.elimination import KEPT, KeptSphere
 from spdsl.structures.eigen.engines import DspcaEngine, PsiEngine
-from spdsl.structures.eigen.exact import PivotRelaxator, Proven, SteppedBound
+from spdsl.structures.eigen.exact import EigenvalueBound, PivotRelaxator, Proven, SteppedBound
 from spdsl.structures.eigen.match import Sphere, match
 from spdsl.structures.eigen.pivots import can_search
 from spdsl.structures.eigen.subproblem import worthwhile
@@ -50,6 +51,10 @@ class Eigen(Structure):
     def _positive(self) -> Sphere | None:
         return None if self.sphere.exact or self.sphere.infeasible else self.sphere.with_positive_part()
 
+    @cached_property
+    def _kept(self) -> Sphere:
+        return KeptSphere.of(self.sphere)
+
     def relaxators(self) -> list[Relaxator]:
         sphere, problem = self.sphere, self.sphere.problem
         side = 0 if sphere.infeasible else len(worthwhile(problem, np.arange(len(sphere.index))))
@@ -63,6 +68,12 @@ class Eigen(Structure):
                     PivotRelaxator(self._positive, "eigen/positive_pivots"),
                     SteppedBound(self._positive, "eigen/positive_steps"),
                 ]
+        elif not sphere.infeasible:
+            found = [EigenvalueBound(sphere, "eigen/variances")]
+            if not problem.penalty and 2 * problem.budget <= KEPT:
+                found += [PivotRelaxator(self._kept, "eigen/kept_pivots"), SteppedBound(self._kept, "eigen/kept_steps")]
+            for each in found:
+                each.branches, each.setup_effort = False, 0.0
         for recipe, share in zip(
             ("eigen", "dspca") if problem.penalty else ("dspca", "eigen"), ENGINE_SHARES, strict=True
         ):
@@ -96,6 +107,8 @@ class Eigen(Structure):
     def checker(self, method: str, header: Certificate) -> Checker:
         if engine := self.engine(method):
             return lambda box, saved: Checked(engine.recheck(saved))
+        if method.startswith("kept"):
+            return partial(check_pivots, self._kept)
         if (sphere := self._positive if method.startswith("positive") else self.sphere) is None:
             raise ValueError("the unknowns are not all of one sign")
         return partial(check_pivots, sphere)
