@@ -12,7 +12,6 @@ import numpy as np
 from spdsl.base.arrays import ROUNDING, Array, dense, group_maxima, peak
 from spdsl.base.precise import Precise, product
 from spdsl.conic.affine import Affine
-from spdsl.model.atoms import Nuclear
 from spdsl.passes.form import NormalForm
 from spdsl.passes.quadratic import Quadratic
 from spdsl.passes.tidy import noted
@@ -26,9 +25,7 @@ STIFFNESS = 1e6  # of an equation with no constant, which should stay so
 
 def centred(form: NormalForm) -> NormalForm:
     movable = (np.arange(form.size) < form.own) & ~form.mask(form.links.variable) & ~form.is_indicator
-    movable &= form.lower < form.upper
-    for each in (*form.ranks, *(each for each in form.epigraphs if isinstance(each.atom, Nuclear))):
-        movable[each.argument.variables] = False
+    movable &= (form.lower < form.upper) & ~form.in_low_rank
     if not movable.any() or form.outer_products:
         return form
     origin, is_moved = form.origin or Affine.constant(np.zeros(form.own)), np.zeros(form.own, dtype=bool)

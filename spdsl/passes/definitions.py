@@ -94,8 +94,9 @@ def _eligible(form: NormalForm) -> Array:
     eligible[form.links.variable] = False
     if not eligible.any():
         return eligible
-    for entries in [*(each.entries for each in form.semidefinite), *(each.argument for each in form.ranks)]:
-        eligible[entries.variables] = False
+    eligible &= ~form.in_low_rank
+    for each in form.semidefinite:
+        eligible[each.entries.variables] = False
     users = [form.inequalities, *(each.argument for each in form.epigraphs)]
     for function in (form.objective, *(row.function for row in form.quadratics)):
         if function.matrix is not None or not function.plainly_convex:

@@ -9,7 +9,7 @@ import numpy as np
 from spdsl.base.arrays import NO_INDEX, ROUNDING, Array, group_maxima
 from spdsl.base.spectra import thin_factors
 from spdsl.conic.affine import Affine
-from spdsl.model.atoms import Atom
+from spdsl.model.atoms import Atom, Nuclear
 from spdsl.passes.quadratic import Quadratic
 
 Box = tuple[Array, Array]  # a lower and an upper bound for each unknown
@@ -152,6 +152,12 @@ class NormalForm:
     def is_count(self) -> Array:
         """The indicators that stand for `card`. Unlike the model's own binaries, they are only ever pushed down."""
         return self.is_indicator & (np.arange(self.size) >= self.own)
+
+    @cached_property
+    def in_low_rank(self) -> Array:
+        """The unknowns under a rank or a nuclear norm. Rewrites leave them alone, so that the matrix can be found."""
+        atoms = [*self.ranks, *(each for each in self.epigraphs if isinstance(each.atom, Nuclear))]
+        return self.mask(np.concatenate([NO_INDEX, *(each.argument.variables for each in atoms)]))
 
     @cached_property
     def discrete(self) -> Array:

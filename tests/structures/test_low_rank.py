@@ -123,6 +123,21 @@ def test_an_unknown_may_stand_in_for_a_term(plain, spelled):
     assert abs(result.objective) == approx(proven(HEAD + plain, K=known).objective) and result.solver == "native"
 
 
+@pytest.mark.parametrize("rest", [" + 4 * ||X||_*\nsubject to", " + 0.1 * ||X||_F^2\nsubject to rank(X) <= 2"])
+def test_the_residuals_may_be_unknowns(rest):
+    known = planted(30, 27, 2, 0.85)[1]
+    result = proven(f"{HEAD}var E[m, n]\nminimize sum_squares(E){rest}\nknown(X + E - K) == 0", K=known)
+    plain = proven(f"{HEAD}minimize {MISFIT}{rest.removesuffix('subject to')}", K=known)
+    assert result.objective == approx(plain.objective) and result.solver == "native"
+
+
+def test_rounded_data_get_a_note_whose_advice_works():
+    known = planted(24, 20, 2, 0.8, noise=0)[1].round(5)
+    result = spdsl.parse(EXACT, {"K": known}).solve(effort=0.1)
+    assert result.objective > 2 and any("rank 2 misses" in note for note in result.notes)
+    assert proven(f"{HEAD}minimize rank(X)\nsubject to abs(known(X - K)) <= 5e-6", K=known).objective == 2
+
+
 @pytest.mark.parametrize("attribute", ["", "symmetric", "psd"])
 def test_a_nuclear_norm_that_fits_the_noise_needs_no_splitting(attribute, monkeypatch):
     monkeypatch.delattr(splitting.Splitting, "advance")

@@ -205,7 +205,8 @@ def _cost(form: NormalForm, matrix: _Matrix, function: Quadratic) -> Cost | None
     unknowns, scales, varying = matrix.unknowns, matrix.scales, matrix.varying
     priced = {kind: at for kind, at in matrix.outputs.items() if kind is not Spectral}
     in_matrix = form.mask(unknowns[varying])
-    if not (function.plainly_convex and in_matrix[function.index].all()):
+    # The square of another of the model's unknowns is left out, as for residuals that stand over the gaps.
+    if not (function.plainly_convex and (in_matrix[function.index] | (function.index < form.own)).all()):
         return None
     if function.linear.without(in_matrix | form.mask(np.array(list(priced.values()), np.intp))).count:
         return None
@@ -213,7 +214,7 @@ def _cost(form: NormalForm, matrix: _Matrix, function: Quadratic) -> Cost | None
     diagonal[function.index] = function.diagonal
     if function.factor is not None:
         rows = Affine.from_matrix(function.factor, function.index, function.offset).merged()
-        if (counts := rows.row_counts()).max() > 1:
+        if (counts := rows.row_counts()).max() > 1 or not in_matrix[rows.cols].all():
             return None
         each, aims = function.weights[rows.rows] * rows.vals**2, -rows.const[rows.rows] / rows.vals
         weights, targets[rows.cols] = group_sums(rows.cols, each, form.size), aims

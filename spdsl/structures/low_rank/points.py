@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from spdsl.base.arrays import peak
 from spdsl.base.clock import NEVER, Deadline
 from spdsl.search.contract import Heuristic, Step
 from spdsl.search.state import State
@@ -16,6 +17,8 @@ from spdsl.structures.low_rank.match import Matched
 # A start is led through these: a ridge, as a share of a typical entry's weight, and a power for the weights.
 STAGES = ((1e-1, 0.0), (1e-2, 0.3), (1e-3, 0.7))
 OPENING_EFFORT = 0.5  # after which the bounds have their turn, if there is a point
+TIME_SHARE = 0.9  # of the time or effort allowed; the rest is for the bounds, even if there is no point by then
+NEAR_MISS = 1e-4  # of the data's scale
 FEW_STEPS = 4  # of Gauss-Newton: a large problem that needs no more is pinned down by its data, and has no other minima
 MOST_RESTARTS = 12  # in a row that gain nothing
 STRIDE_EVERY = 5  # ranks, after which the climb takes one more column at a time
@@ -42,10 +45,17 @@ class FactorHeuristic(Heuristic):
         return self._opening(state) if self.opens else iter(())
 
     def _opening(self, state: State) -> Iterator[Step]:
-        self.meter.deadline = Deadline(state.deadline.at - self._judging)
-        for _ in self._descents:
-            if self.best and self.meter.effort > OPENING_EFFORT:
+        self.meter.deadline, near = Deadline(state.deadline.share(TIME_SHARE).at - self._judging), None
+        for found in self._descents:
+            if not (self.best or near) and 0 < peak(found.at.excess) <= NEAR_MISS * self.problem.scale:
+                near = found.at
+            if self.meter.effort > (OPENING_EFFORT if self.best else TIME_SHARE * state.effort_limit):
                 break
+        if near and not (self.best and self.best.at.rank <= near.rank + 1):
+            state.notes.append(
+                f"a matrix of rank {near.rank} misses the limits on its entries by only {peak(near.excess):.1g}; "
+                "if the data are rounded, allow for that, as in abs(known(X - K)) <= e"
+            )
         if self.best is None and self.problem.size <= JUDGED_FREELY:  # zeros in the gaps, whatever rank that gives
             entries = np.clip(self.solver.guide.targets, self.problem.lower, self.problem.upper)
             yield Step(self.meter.taken(), [self.matched.point(*self.solver.descent().empty().factors, entries)])
