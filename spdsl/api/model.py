@@ -4,23 +4,24 @@ import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from spdsl.api import export
-from spdsl.api.results import Comparison, Result, Sweep
+from spdsl.api.results import Comparison, Result, Sweep, input_files, save
 from spdsl.backends import choice, driver, picos_backend
 from spdsl.base.errors import DataError, ModelError, SolveError, WorkerLostError, printable, suggestion
-from spdsl.base.files import PathLike, read_json, read_text
+from spdsl.base.files import PathLike, check_output, read_json, read_text
 from spdsl.base.limits import MAX_MODEL_BYTES
 from spdsl.conic.formats import format_for
 from spdsl.conic.program import ConeProgram
 from spdsl.data.bundles import Data, by_name
 from spdsl.model.parameters import Inputs
 from spdsl.proof import saved
+from spdsl.proof.resume import paused
 from spdsl.proof.verify import Verification, verify
 from spdsl.relaxations import table
 from spdsl.relaxations.context import Context, Survey
@@ -94,9 +95,21 @@ class Model:
         progress: Callable[[Progress], None] | None = None,
         top: int = 1,
         start: Result | PathLike | Mapping[str, Any] | None = None,
+        resume: Result | PathLike | None = None,
+        checkpoint: PathLike | None = None,
+        jobs: int = 1,
+        scheduler: str | None = None,
     ) -> Result:
         """Close the gap by the quickest means; or with `relax`, solve that one relaxation and recover a point."""
         options = Options(relax, solver, gap, time_limit, seed, accuracy, effort, progress=progress, top=top)
+        options = replace(options, jobs=jobs, scheduler=scheduler)
+        if resume is not None:
+            earlier = paused(self.problem, _as_saved(resume))
+            options = replace(options, resume=earlier, top=earlier.top if top == 1 else top)
+        if checkpoint is not None:
+            target = check_output(checkpoint, input_files(self.problem))
+            if target.is_file() or not target.exists():  # a pipe cannot take back what it was given
+                options = replace(options, checkpoint=partial(save, self.problem, target))
         if start is not None:
             options = replace(options, start=start_point(self.problem.model, _start_values(self.problem, start)))
         answer = strategy.solve(self.problem, options)
@@ -183,9 +196,13 @@ class Model:
 
     def verify(self, result: PathLike | Result, gap: float | None = None) -> Verification:
         """Recheck a saved result's point and proof, with no solver and no search. `gap` is what counts as optimal."""
-        if isinstance(result, Result):
-            return verify(self.problem, json.loads(json.dumps(saved.record(result.problem, result))), gap)
-        return verify(self.problem, read_json(Path(result)), gap)
+        return verify(self.problem, _as_saved(result), gap)
+
+
+def _as_saved(result: PathLike | Result) -> Any:
+    if isinstance(result, Result):
+        return json.loads(json.dumps(saved.record(result.problem, result)))
+    return read_json(Path(result))
 
 
 def _start_values(problem: Problem, start: Any) -> Mapping[str, Any]:

@@ -29,6 +29,10 @@ def input_files(problem: Problem) -> list[str]:
     return [problem.template.source.name, *problem.model.sources.values()]
 
 
+def save(problem: Problem, path: PathLike, answer: Answer) -> None:
+    write_text(path, json.dumps(saved.record(problem, answer), allow_nan=False) + "\n", input_files(problem))
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class Result(Answer):
     """Every field of the JSON result is an attribute, and `result["x"]` is a variable's or a `let`'s value."""
@@ -95,9 +99,7 @@ class Result(Answer):
 
     def save(self, path: PathLike) -> None:
         """Write the result with its certificate, for `Model.verify`."""
-        write_text(
-            path, json.dumps(saved.record(self.problem, self), allow_nan=False) + "\n", input_files(self.problem)
-        )
+        save(self.problem, path, self)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

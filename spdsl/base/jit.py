@@ -60,10 +60,10 @@ def _through_numba(function: Any, arguments: tuple[Any, ...]) -> Callable[..., A
     stamped.__qualname__ += (
         f"_{zlib.crc32(b''.join(path.read_bytes() for path in sources)):x}"  # names the cache's file
     )
-    try:
-        dispatcher = njit(cache=True, error_model="numpy")(stamped)
+    try:  # without Python's lock, so that the threads that talk to workers are not held up
+        dispatcher = njit(cache=True, error_model="numpy", nogil=True)(stamped)
     except RuntimeError:  # neither the install nor the home folder can be written to
-        dispatcher = njit(error_model="numpy")(stamped)
+        dispatcher = njit(error_model="numpy", nogil=True)(stamped)
     started = perf_counter()
     dispatcher.compile(tuple(map(typeof, arguments)))
     if dispatcher.stats.cache_misses:  # once after installing; a limit that counted it would end the solve unstarted

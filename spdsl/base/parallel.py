@@ -31,7 +31,7 @@ _idle_pools: dict[tuple[int, int], Any] = {}  # by the process that owns each, a
 
 
 @dataclass(frozen=True, slots=True)
-class _Workers:
+class Workers:
     submit: Callable[[Any], Any]  # gives a task's future
     count: Callable[[], int]  # at this moment
 
@@ -55,19 +55,34 @@ def spread(
     """
     if is_serial(jobs, scheduler):
         yield from (work(shared, task) for task in tasks)
-    elif scheduler:
+        return
+    later = iter(tasks)
+    first = [] if scheduler else list(islice(later, process_count(jobs)))
+    if first or scheduler:
+        with open_workers(work, shared, len(first), scheduler) as workers:
+            yield from _results(workers, chain(first, later))
+
+
+def process_count(jobs: int) -> int:
+    if jobs > 0:
+        return jobs
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
+@contextmanager
+def open_workers(work: Work[Any], shared: Any, processes: int, scheduler: str | None) -> Iterator[Workers]:
+    """A cluster's workers, or else this many processes. Leaving by an exception stops their work."""
+    if scheduler:
         with _quiet_client, _cluster(work, shared, scheduler) as workers:
-            yield from _results(workers, iter(tasks))
+            yield workers
     else:
-        from joblib import cpu_count
-
-        later = iter(tasks)
-        if first := list(islice(later, cpu_count() if jobs < 0 else jobs)):
-            with _processes(work, shared, len(first), cpu_count()) as workers:
-                yield from _results(workers, chain(first, later))
+        with _processes(work, shared, processes, process_count(-1)) as workers:
+            yield workers
 
 
-def _results(workers: _Workers, tasks: Iterator[Any]) -> Iterator[Any]:
+def _results(workers: Workers, tasks: Iterator[Any]) -> Iterator[Any]:
     ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
     running: set[Any] = set()
     last_seen = time.monotonic()
@@ -99,7 +114,7 @@ def _results(workers: _Workers, tasks: Iterator[Any]) -> Iterator[Any]:
 
 
 @contextmanager
-def _processes(work: Work[Any], shared: Any, size: int, cores: int) -> Iterator[_Workers]:
+def _processes(work: Work[Any], shared: Any, size: int, cores: int) -> Iterator[Workers]:
     """A call has a pool to itself. Joblib's own is the whole process's, so stopping it would stop other threads'."""
     from joblib.externals.loky import ProcessPoolExecutor
 
@@ -109,7 +124,7 @@ def _processes(work: Work[Any], shared: Any, size: int, cores: int) -> Iterator[
         size, timeout=IDLE_SECONDS, initializer=_start_worker, initargs=(os.getpid(),), env=threads
     )
     try:
-        yield _Workers(partial(pool.submit, work, shared), lambda: size)
+        yield Workers(partial(pool.submit, work, shared), lambda: size)
     except BaseException as error:
         pool.shutdown(kill_workers=True)
         if isinstance(error, BrokenExecutor):
@@ -148,7 +163,7 @@ _quiet_client = SharedChange(_client_log_off)
 
 
 @contextmanager
-def _cluster(work: Work[Any], shared: Any, address: str) -> Iterator[_Workers]:
+def _cluster(work: Work[Any], shared: Any, address: str) -> Iterator[Workers]:
     try:
         from distributed import Client, KilledWorker
     except ImportError:
@@ -169,7 +184,7 @@ def _cluster(work: Work[Any], shared: Any, address: str) -> Iterator[_Workers]:
         except TimeoutError:
             raise SolveError(f"the Dask scheduler at {address} has no worker") from None
         # A task goes inside the function, where Dask does not search it for keys and calls.
-        yield _Workers(lambda task: client.submit(partial(_apply, work, task), sent, pure=False), count)
+        yield Workers(lambda task: client.submit(partial(_apply, work, task), sent, pure=False), count)
     except ImportError as error:
         raise SolveError(f"a Dask worker could not start: {error}", hint="install spdsl on the workers") from None
     except Exception as error:

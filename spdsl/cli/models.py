@@ -60,7 +60,12 @@ def solve(
     accuracy: Annotated[float | None, Parameter(help="The relative accuracy of a relaxation's bound.")] = None,
     top: Annotated[int, Parameter(help="List this many of the best supports.")] = 1,
     start: Annotated[str | None, Parameter(help="Begin from a saved result, or from values in a JSON file.")] = None,
-    output: Annotated[str | None, Parameter(help="Save the result and its certificate to this JSON file.")] = None,
+    resume: Annotated[str | None, Parameter(help="Go on with the search in a saved result.")] = None,
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
+    output: Annotated[
+        str | None, Parameter(help="Save the result and its proof to this JSON file, as it goes.")
+    ] = None,
     plot: Plot = None,
     as_json: Json = False,
 ) -> int:
@@ -69,7 +74,19 @@ def solve(
     _check_outputs(loaded, output, plot)
     with progress.solving() as show:
         result = loaded.solve(
-            relax, solver, gap, time_limit, seed, accuracy=accuracy, progress=show, top=top, start=start
+            relax,
+            solver,
+            gap,
+            time_limit,
+            seed,
+            accuracy=accuracy,
+            progress=show,
+            top=top,
+            start=start,
+            resume=resume,
+            checkpoint=output or None,
+            jobs=jobs,
+            scheduler=scheduler,
         )
     emit(as_json, result.to_dict(), result)
     if output:

@@ -65,6 +65,20 @@ def is_sealed(saved: dict[str, Any]) -> bool:
     return bool(saved.get("checksum") == _seal(saved))
 
 
+def _seal_of_search(problem: Problem, saved: dict[str, Any]) -> str | None:
+    """Of the trees, and the unknowns and units that they speak of, which another release may choose otherwise."""
+    if not (proof := saved["certificate"]) or not (proof.get("tree") or proof.get("unfinished")):
+        return None
+    form = problem.prepared(proof["form"])
+    unknowns = form.choices, form.links.variable, form.links.indicator, form.complemented
+    units = f"{form.size} {form.report.scale:.10g} {form.report.shift:.10g} {form.report.root}"
+    return _digest(json.dumps(proof).encode(), units.encode(), *(each.astype("<i8").tobytes() for each in unknowns))
+
+
+def has_intact_search(problem: Problem, saved: dict[str, Any]) -> bool:
+    return bool(saved.get("search_checksum")) and saved["search_checksum"] == _seal_of_search(problem, saved)
+
+
 def _stored(problem: Problem, values: Array) -> Any:
     """A large matrix of low rank is kept as its factors, with the entries that the model names exactly as they are."""
     form = problem.partial if values.size > MOST_WRITTEN_OUT else None
@@ -103,7 +117,7 @@ def record(problem: Problem, answer: Answer) -> dict[str, Any]:
         "inputs": digests(problem),
         "certificate": encoded(answer.certificate),
     }
-    return {**saved, "checksum": _seal(saved)}
+    return {**saved, "checksum": _seal(saved), "search_checksum": _seal_of_search(problem, saved)}
 
 
 def require_readable(saved: Any) -> None:

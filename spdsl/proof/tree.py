@@ -125,10 +125,11 @@ class TreeChecker:
 
     def _checker(self, name: str) -> Checker:
         if name not in self._checkers:
-            (source, method), header = name.split("/"), self.proof["headers"][name]
-            if name == IntervalRelaxator.name:
+            kind, header = name.partition("#")[0], self.proof["headers"][name]  # a tag marks another run's relaxator
+            source, method = kind.split("/")
+            if kind == IntervalRelaxator.name:
                 self._checkers[name] = lambda box, _: Checked(interval_bound(self.form, box))
-            elif name == CoveringRelaxator.name:
+            elif kind == CoveringRelaxator.name:
                 self._checkers[name] = CoveringChecker(self.form, header)
             elif source == SOURCE:
                 self._checkers[name] = ConicChecker(method, self.survey, header)

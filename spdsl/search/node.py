@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from spdsl.base.arrays import Array
-from spdsl.conic.duality import Bound
+from spdsl.conic.duality import INFEASIBLE, Bound
 from spdsl.passes.form import Box
 
 Certificate = dict[str, Any]  # of numbers, text, arrays, and lists and dictionaries of them
@@ -34,6 +34,11 @@ class Change:
     def of(unknown: int, lower: float = -np.inf, upper: float = np.inf) -> "Change":
         return Change(np.array([unknown]), np.array([lower]), np.array([upper]))
 
+    @staticmethod
+    def between(wider: Box, box: Box) -> "Change":
+        index = np.flatnonzero((box[0] != wider[0]) | (box[1] != wider[1]))
+        return Change(index, box[0][index], box[1][index])
+
     def applied(self, box: Box) -> Box:
         lower, upper = box[0].copy(), box[1].copy()
         lower[self.index] = np.maximum(lower[self.index], self.lower)
@@ -48,6 +53,7 @@ class Node:
     change: Change | None = None
     depth: int = 0
     closed: bool = False
+    estimate: float = -np.inf  # of its bound; it only orders the work
 
     relaxator: str | None = None
     certificate: Certificate | None = None
@@ -55,6 +61,7 @@ class Node:
     fixed: Change | None = None  # by reduced costs, for its children
     branch: tuple[int, float] | None = None  # its two children hold this unknown at most at the value, and above it
     children: tuple["Node", ...] = ()
+    rest: Bound = INFEASIBLE  # on what of it they do not cover
 
     def box(self, root: Box) -> Box:
         changes, node = [self.change], self.parent

@@ -32,7 +32,7 @@ class Schedule:
         self.state, self.interrupt = state, interrupt
         self.prover: Tree | None = None  # the tree that holds the state's bound
         self.trees: list[Tree] = []  # all that have had a turn
-        self._running: list[Tree] = []
+        self.running: list[Tree] = []
         self._milestone: tuple[float, dict[Tree, float]] = 0.0, {}
         self._hopeless = False
         self._opened: list[tuple[Heuristic, Iterator[Step]]] = []
@@ -54,20 +54,24 @@ class Schedule:
         while self.state.effort < limit and not until() and not self._must_stop() and (step := next(steps, None)):
             self.absorb(step)
 
+    def credit(self, tree: Tree) -> None:
+        if tree not in self.trees:
+            self.trees.append(tree)
+        if self.state.raise_bound(tree.bound, tree.listed):
+            self.prover = tree
+
     def advance(self, tree: Tree, effort: float = np.inf) -> None:
         """One tree, until it ends or has had this much effort. It takes at least one step."""
         limit = tree.effort + effort
-        if tree not in self.trees:
-            self.trees.append(tree)
         try:
-            tree.step()
+            if not tree.finished:  # as it may be, by others' work
+                tree.step()
             while not tree.finished and tree.effort < limit and not self.state.deadline.passed and not self.state.ray:
                 if tree.bound.value >= self.state.cutoff or (tree.nodes == 1 and effort < np.inf):
                     break
                 tree.step()
         finally:
-            if self.state.raise_bound(tree.bound, tree.listed):
-                self.prover = tree
+            self.credit(tree)
         if self.state.deadline.interrupted:
             raise KeyboardInterrupt
 
@@ -88,7 +92,7 @@ class Schedule:
     def leader(self) -> Relaxator | None:
         """Of the relaxators that bound nodes one by one, that with the best bound."""
         trees = [
-            tree for tree in self._running if tree.nodes and tree.relaxator.branches and not tree.relaxator.searches
+            tree for tree in self.running if tree.nodes and tree.relaxator.branches and not tree.relaxator.searches
         ]
         return max(trees, key=lambda tree: (tree.relaxator.exact, tree.bound.value)).relaxator if trees else None
 
@@ -96,7 +100,7 @@ class Schedule:
         self, trees: Sequence[Tree], heuristics: Sequence[Heuristic], general: Callable[[], Sequence[Tree]]
     ) -> None:
         """`general` makes the trees that suit any model. Most small solves end before they are needed."""
-        self._running = []
+        self.running = []
         beside_exact = any(tree.relaxator.exact for tree in trees)
         self.open(heuristics, general=not beside_exact)
         discount, delay = (settings.BESIDE_EXACT, settings.HEAD_START * self.state.top) if beside_exact else (1.0, 0.0)
@@ -132,7 +136,7 @@ class Schedule:
         """Each time the effort has doubled: would any tree, at its present rate, close the gap before long?"""
         state, (effort, earlier) = self.state, self._milestone
         if state.effort > max(2 * effort, settings.PATIENCE):
-            bounds = {tree: tree.bound.value for tree in self._running}
+            bounds = {tree: tree.bound.value for tree in self.running}
             self._hopeless = effort > 0 and not any(
                 state.cutoff - bound < settings.DOUBLINGS * (bound - earlier.get(tree, bound))
                 for tree, bound in bounds.items()
@@ -141,7 +145,7 @@ class Schedule:
             self._milestone = state.effort, bounds
 
     def _turns(self, trees: Sequence[Tree], discount: float, delay: float) -> list[_Turn]:
-        self._running += trees
+        self.running += trees
         shares = [tree.relaxator.share * discount for tree in trees]
         return [
             _Turn(tree=tree, share=share, clock=delay + tree.relaxator.setup_effort / share)

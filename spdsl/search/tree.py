@@ -11,10 +11,10 @@ import numpy as np
 from spdsl.base.arrays import NO_INDEX, Array
 from spdsl.conic.duality import INFEASIBLE, NO_BOUND, Bound
 from spdsl.passes.form import Box
-from spdsl.search import branching, settings
+from spdsl.search import branching, settings, subtrees
 from spdsl.search.contract import NodeBound, Refit, Refitter, Relaxator, Request
 from spdsl.search.domains import Domains
-from spdsl.search.node import Change, Node, size_in_bytes
+from spdsl.search.node import Certificate, Change, Node, size_in_bytes
 from spdsl.search.state import State
 
 
@@ -26,6 +26,7 @@ class _Waiting:
     warm: Any = None
     box: Box | None = None
     solved: NodeBound | None = None  # by strong branching
+    begun: bool = False  # `warm` holds its unfinished search, which cannot be sent anywhere
     promising: bool = True  # not so where the relaxation found no point
     lesson: tuple[int, int, float] | None = None  # for the pseudo-costs: the choice, the side and the distance
 
@@ -51,11 +52,14 @@ class Tree:
         self.root = root or Node(NO_BOUND)
         self.root_bound: NodeBound | None = None
         self.used: dict[str, Relaxator] = {}  # those whose certificates the nodes hold
+        self._headers: dict[str, Certificate] = {}  # for the certificates that came from elsewhere
         self.effort, self.nodes, self.proof_bytes = 0.0, 0, 0
         self._closed = INFEASIBLE  # the least bound among the parts that are done with
         self.listed = INFEASIBLE  # and among those that a listed point stands for, which `bound` leaves out
         self._heap: list[tuple[float, float, int, _Waiting]] = []
         self._next: _Waiting | None = None
+        self._lent: dict[Node, _Waiting] = {}
+        self.within_a_node = False  # the last step left its node's search unfinished
         self._tickets, self._uncertified = count(), 0
         self._pseudo_costs = branching.PseudoCosts(len(self.form.choices))
         self._strong_effort = 0.0
@@ -64,11 +68,13 @@ class Tree:
 
     @property
     def finished(self) -> bool:
-        return not (self._heap or self._next)
+        return not (self._heap or self._next or self._lent)
 
     @property
     def bound(self) -> Bound:
         least = min(self._heap[0][0] if self._heap else np.inf, self._next.node.bound.value if self._next else np.inf)
+        if self._lent:
+            least = min(least, *(node.bound.value for node in self._lent))
         return self._closed | Bound(least, certified=not self._uncertified)
 
     @property
@@ -77,13 +83,70 @@ class Tree:
 
     def step(self) -> None:
         """Work on one node. It stays open until that is done, so that an interrupt loses no part of the tree."""
-        self._next = waiting = self._next or heapq.heappop(self._heap)[-1]
+        self._next = waiting = self._next or (heapq.heappop(self._heap) if self._heap else self._lent.popitem())[-1]
         was_certified = waiting.node.bound.certified
         children = self._work_on(waiting)
         self._next, self._uncertified = None, self._uncertified - (not was_certified)
+        self.within_a_node = bool(children) and children[0][1].begun
         lowest = self._heap[0][0] if self._heap else np.inf
         for estimate, child in children[::-1]:
             self._push(child, estimate, plunge=child is children[0][1] and self._is_near(child, lowest))
+
+    def headers(self) -> dict[str, Certificate]:
+        return self._headers | {name: each.header() for name, each in self.used.items()}
+
+    @property
+    def spare(self) -> int:
+        """How many nodes it could lend."""
+        return max(0, len(self._heap) - (self._next is None)) if self._heap and not self._heap[0][-1].begun else 0
+
+    def lend(self, most: int) -> list[Node]:
+        """Open nodes, for another process to work on. They stay open here."""
+        nodes: list[Node] = []
+        while self.spare and len(nodes) < most:
+            nodes.append((waiting := self._heap[0][-1]).node)
+            self._lent[waiting.node] = waiting
+            heapq.heappop(self._heap)
+        return nodes
+
+    def take_back(self, node: Node, subtree: Certificate | None = None, tag: str = "") -> None:
+        """A lent node, with what was made of it. That is of no use if this tree has turned to the node itself."""
+        if (waiting := self._lent.get(node)) is None:
+            return
+        was_certified = node.bound.certified
+        if subtree:
+            self._grow(top := node.child(node.bound, None), subtree, tag, enough=-np.inf)
+            self._adopt(node, top)
+        else:
+            self._push(waiting, node.estimate)
+        del self._lent[node]
+        self._uncertified -= not was_certified
+
+    def replant(self, nodes: Sequence[Node]) -> None:
+        """Turn to these nodes alone, with all that has been learnt of branching."""
+        self._heap, self._next, self._uncertified, self.proof_bytes = [], None, 0, 0
+        for node in nodes[::-1]:
+            self._push(_Waiting(node))
+
+    def restore(self, saved: Certificate) -> None:
+        """Go on from a saved tree. What it closed within a wider gap than is now allowed is opened again."""
+        state = self.state
+        self.replant([])
+        enough = state.below(state.rival, state.allowed_gap) if state.rival else np.inf
+        self._grow(self.root, saved, subtrees.new_tag(), enough if self.relaxator.branches else -np.inf)
+
+    def _grow(self, root: Node, saved: Certificate, tag: str, enough: float) -> None:
+        names, whole = subtrees.tagged(saved["headers"], tag), (self.form.lower, self.form.upper)
+        self._headers |= {names[name]: header for name, header in saved["headers"].items()}
+        for node in subtrees.unpacked(self.form, saved, root, names, enough):
+            self.proof_bytes += size_in_bytes(node.certificate)
+            if node.children:
+                self._closed |= node.rest
+            elif node.closed:
+                is_low = node.bound.value < self.state.cutoff
+                self._close(node, self.domains.propagated(node.box(whole)) if is_low else None)
+            else:
+                self._push(_Waiting(node), node.estimate)
 
     def _is_near(self, waiting: _Waiting, lowest: float) -> bool:
         if not waiting.promising:
@@ -93,6 +156,7 @@ class Tree:
 
     def _push(self, waiting: _Waiting, estimate: float = -np.inf, plunge: bool = False) -> None:
         self._uncertified += not waiting.node.bound.certified
+        waiting.node.estimate = estimate
         if plunge:
             self._next = waiting
         else:
@@ -133,7 +197,7 @@ class Tree:
         if node.bound.value >= state.cutoff and not self.request.final:
             return self._close(node)
         if again:
-            return [(-np.inf, _Waiting(node, solved.warm))]
+            return [(-np.inf, _Waiting(node, solved.warm, begun=solved.unfinished))]
         if solved.parts:
             return self._take_parts(node, solved)
         if node is not self.root or not waiting.solved:
@@ -175,7 +239,8 @@ class Tree:
             node.children = children
 
     def _take_parts(self, node: Node, solved: NodeBound) -> list[tuple[float, _Waiting]]:
-        self._closed |= solved.rest & node.bound
+        node.rest = solved.rest & node.bound
+        self._closed |= node.rest
         children = [
             (part.estimate, _Waiting(node.child(node.bound, part.change), solved.warm)) for part in solved.parts
         ]
@@ -257,7 +322,8 @@ class Tree:
             return box
         values = np.where(low, lower, upper)[fixed]
         node.fixed = Change(choices[fixed], values, values)
-        self._closed |= Bound(np.where(low, solved.if_raised, solved.if_lowered)[fixed].min(), solved.bound.certified)
+        node.rest = Bound(np.where(low, solved.if_raised, solved.if_lowered)[fixed].min(), solved.bound.certified)
+        self._closed |= node.rest
         self.proof_bytes += node.fixed.index.nbytes + values.nbytes
         return node.fixed.applied(box)
 

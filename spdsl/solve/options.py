@@ -1,14 +1,17 @@
 """What a solve is asked to do."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 
 from spdsl.backends import choice
 from spdsl.base.errors import ModelError
+from spdsl.base.parallel import is_serial, process_count
 from spdsl.model.values import Point
 from spdsl.relaxations.table import check_name
+from spdsl.search.node import Certificate
+from spdsl.solve.answer import Answer
 
 USUAL_GAP = 1e-4
 MOST_LISTED = 1000
@@ -24,6 +27,16 @@ class Progress:
     nodes: int
 
 
+@dataclass(frozen=True, eq=False)
+class Paused:
+    """An earlier search of the same model: its points, and its trees on the form of this name."""
+
+    points: Sequence[Point]
+    form: str = ""
+    top: int = 1
+    trees: Sequence[Certificate] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Options:
     relax: str | None = None
@@ -37,6 +50,10 @@ class Options:
     progress: Callable[[Progress], None] | None = None
     top: int = 1  # how many of the best supports are wanted
     start: Point | None = None
+    resume: Paused | None = None
+    checkpoint: Callable[[Answer], None] | None = None  # is given the answer so far, now and then
+    jobs: int = 1
+    scheduler: str | None = None
 
     def __post_init__(self) -> None:
         if self.relax is not None:
@@ -59,6 +76,13 @@ class Options:
                 raise ModelError(f"the {name.replace('_', ' ')} must be {should}, not {getattr(self, name)}")
         if self.relax is not None and self.top > 1:
             raise ModelError("runners-up come from the search, which one relaxation leaves out", hint="drop --relax")
+        if self.relax is not None and self.resume:
+            raise ModelError("one relaxation has no search to resume", hint="drop --relax, or use --start")
+
+    @property
+    def is_parallel(self) -> bool:
+        alone = is_serial(self.jobs, self.scheduler) or (not self.scheduler and process_count(self.jobs) == 1)
+        return not alone and self.relax is None
 
     @property
     def conic_solver(self) -> str | None:

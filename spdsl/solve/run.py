@@ -1,6 +1,6 @@
 """One solve: close the gap by the quickest means, or solve the one relaxation that is asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from time import perf_counter
@@ -23,7 +23,7 @@ from spdsl.search.ranking import new_state
 from spdsl.search.schedule import Schedule
 from spdsl.search.state import Incumbent
 from spdsl.search.tree import Tree
-from spdsl.solve.options import Options, Progress
+from spdsl.solve.options import Options, Paused, Progress
 from spdsl.solve.plugins import Plugins
 from spdsl.solve.problem import Problem
 from spdsl.structures.contract import Memory
@@ -53,12 +53,35 @@ class Run:
         self.earlier: list[Plugins] = []
         self.asked: tuple[Relaxation, Tree] | None = None  # the relaxation that was asked for, or is the whole model
         self.trusted_solver: str | None = None  # a mixed-integer solver whose word the bound rests on
+        self.watchers: list[Callable[[], None]] = []  # each is called between pieces of work
         self._broken: set[slack.Limit] = set()
+        self._resumed: tuple[list[Tree], Callable[[], list[Tree]]] | None = None  # the first trees, and the general
 
     def start_from(self, points: Sequence[Point]) -> None:
         self.state.suggestions.extend(self.state.form.point_of(each) for each in points if self.options.heuristics)
         if self.options.start is not None:
             self._take_start(self.options.start)
+
+    def resume(self, paused: Paused) -> None:
+        state = self.state
+        for point in paused.points:
+            self._take_start(point)
+        saved = {each["by"]: each for each in paused.trees if paused.form == self.form_name}
+        aside = [(kind, at) for kind, at in next(iter(saved.values()))["aside"]] if saved else []
+        plugins = Plugins(state, self.options, self.schedule.leader, aside=aside) if aside else self.plugins
+        trees = plugins.trees()
+        is_general = saved.keys() - {IntervalRelaxator.name, *(tree.relaxator.name for tree in trees)}
+        general = plugins.recipe_trees() if is_general else []
+        known = {name: each for name, each in saved.items() if list(map(tuple, each["aside"])) == aside}
+        for tree in (*trees, *general):
+            if tree.relaxator.name in known:
+                tree.restore(known[tree.relaxator.name])
+                self.schedule.credit(tree)
+        if self.schedule.trees:
+            self.plugins, self._resumed = plugins, (trees, general.copy if general else plugins.recipe_trees)
+        elif saved.keys() != {IntervalRelaxator.name}:
+            state.notes.append("the saved result has no search that this one can go on with, so it began again")
+        state.overpruned = False
 
     def _take_start(self, variables: Point) -> None:
         state = self.state
@@ -78,6 +101,8 @@ class Run:
         if report and perf_counter() - self._shown > PROGRESS_SECONDS:
             self._shown, objective = perf_counter(), state.best.assessment.objective if state.best else None
             report(Progress(objective, state.reported_bound(), state.gap(), state.nodes))
+        for watcher in self.watchers:
+            watcher()
         while state.rejected:
             point = state.form.completed(state.rejected.pop())
             self._broken |= {each for each in self.plugins.aside if not slack.usage(state.form, each, point) <= BROKEN}
@@ -96,15 +121,20 @@ class Run:
         in_one_go = convex and (options.conic_solver or not self.plugins.relaxators)
         if not in_one_go:
             self.signs()
-        aside = [] if state.stopped or self.plugins.suffices else self._slack_limits(try_a_point=not convex)
+        aside = self.plugins.aside
+        if not (self._resumed or state.stopped or self.plugins.suffices):
+            aside = self._slack_limits(try_a_point=not convex)
         while in_one_go or not state.done:
-            self._set_aside(aside)
+            if not self._resumed:
+                self._set_aside(aside)
             if in_one_go:
                 self.one_relaxation("convex")
             else:
                 if options.conic_solver:
                     self._with_named_solver()
-                self.schedule.run(self.plugins.trees(), self.plugins.heuristics, self.plugins.recipe_trees)
+                trees, general = self._resumed or (self.plugins.trees(), self.plugins.recipe_trees)
+                self.schedule.run(trees, self.plugins.heuristics, general)
+            self._resumed = None
             if not (aside or state.overpruned) or state.stopped:
                 break
             aside = [each for each in aside if (self._broken or state.overpruned) and each not in self._broken]

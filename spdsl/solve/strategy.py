@@ -1,12 +1,14 @@
 """A solve from start to end: the run, and the answer that is read off it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from time import perf_counter
 
 import numpy as np
 
 from spdsl.base.clock import Deadline, TimeIsUp
+from spdsl.base.errors import DataError
 from spdsl.base.threads import one_thread
 from spdsl.model.bind import BoundModel
 from spdsl.model.values import Point
@@ -14,10 +16,12 @@ from spdsl.passes.box import certified_as_given
 from spdsl.search.node import Certificate, records
 from spdsl.search.ranking import Ranking
 from spdsl.search.state import Incumbent
+from spdsl.search.subtrees import packed
 from spdsl.search.tree import Tree
 from spdsl.solve import exact
 from spdsl.solve.answer import Alternative, Answer, support_of
 from spdsl.solve.conflict import conflict_note
+from spdsl.solve.crew import Crew
 from spdsl.solve.options import Options
 from spdsl.solve.problem import Problem
 from spdsl.solve.run import Run
@@ -25,15 +29,24 @@ from spdsl.structures.contract import Memory
 
 TINY, LARGE = 150, 2e6  # coefficients; BLAS uses no threads on the first, and gains from them on the second
 CONFLICT_EFFORT = 0.3  # for each smaller model that is tried in looking for a conflict
+CHECKPOINT_SECONDS = 2.0  # at least, between two
+CHECKPOINT_SHARE = 0.05  # of the time, at most
 
 
 def solve(problem: Problem, options: Options, memory: Memory | None = None, starts: Sequence[Point] = ()) -> Answer:
     """`memory` and `starts` come from a neighbouring model."""
     started, deadline, run, interrupted = perf_counter(), Deadline.after(options.time_limit), None, False
+    if options.resume:  # nothing cuts this short, since the answer may be saved over the search that it came from
+        with np.errstate(all="ignore"):
+            (run := Run(problem, options, deadline, memory)).resume(options.resume)
     try:
         # Whatever overflows is refused by the checks on points and bounds.
-        with np.errstate(all="ignore"), deadline.in_force():
-            run = Run(problem, options, deadline, memory)
+        with np.errstate(all="ignore"), deadline.in_force(), ExitStack() as stack:
+            run = run or Run(problem, options, deadline, memory)
+            if options.is_parallel:
+                run.watchers.append(stack.enter_context(Crew(run)).look)
+            if options.checkpoint:
+                run.watchers.append(_Checkpoints(run, options.checkpoint, started).look)
             with one_thread(TINY < run.plugins.survey.entries < LARGE):
                 run.start_from(starts)
                 if not (exact.applies(run) and exact.solve(run)):
@@ -54,6 +67,23 @@ def solve(problem: Problem, options: Options, memory: Memory | None = None, star
         )
     answer.notes, answer.seconds = list(dict.fromkeys([*problem.model.notes, *answer.notes])), perf_counter() - started
     return answer
+
+
+class _Checkpoints:
+    def __init__(self, run: Run, save: Callable[[Answer], None], started: float) -> None:
+        self.run, self.save, self.started, self.due = run, save, started, started + CHECKPOINT_SECONDS
+
+    def look(self) -> None:
+        if (now := perf_counter()) < self.due or self.run.state.stopped:
+            return
+        answer = _answer(self.run)
+        answer.allowed_gap, answer.seconds = self.run.options.gap, now - self.started
+        answer.notes.append("the search was still running; this is the best so far")
+        try:
+            self.save(answer)
+        except DataError as error:  # a full disk must not cost the search
+            self.run.state.notes.append(f"the search could not be saved as it went: {error.message}")
+        self.due = now + max(CHECKPOINT_SECONDS, (perf_counter() - now) / CHECKPOINT_SHARE)
 
 
 def _is_infeasible(problem: Problem, seconds: float) -> bool:
@@ -91,6 +121,13 @@ def _answer(run: Run) -> Answer:
             answer.notes.append("the search's tree is too large to keep, so its bound cannot be rechecked")
     if run.trusted_solver:
         answer.certificate["tree_left_out"] = True
+    # A subtree solver's bound stands still until it ends, so the tree with most work in it need not be the prover.
+    answer.certificate["unfinished"] = [
+        _proof(run, tree, whole=True)
+        for tree in run.schedule.trees
+        if not state.done and tree.root.children and tree.has_proof and tree.domains is run.plugins.domains
+        if (tree.relaxator.searches or tree.relaxator.exact) and not (tree is prover and answer.certificate["tree"])
+    ]
     _describe_relaxation(run, answer)
     answer.solver = run.trusted_solver or _credited(run) or answer.solver
     if run.options.relax is None and not run.trusted_solver:
@@ -130,12 +167,8 @@ def _credited(run: Run) -> str | None:
 
 def _proof(run: Run, tree: Tree, whole: bool) -> Certificate:
     aside = next(each.aside for each in (run.plugins, *run.earlier) if each.domains is tree.domains)
-    root = tree.root if whole else replace(tree.root, children=(), branch=None, fixed=None)
-    return {
-        "aside": aside,
-        "headers": {name: each.header() for name, each in tree.used.items()},
-        "nodes": records(root),
-    }
+    nodes = packed(tree.root) if whole else {"nodes": records(replace(tree.root, children=(), branch=None, fixed=None))}
+    return {"by": tree.relaxator.name, "aside": aside, "headers": tree.headers(), **nodes}
 
 
 def _describe_relaxation(run: Run, answer: Answer) -> None:
