@@ -1,5 +1,6 @@
 """Several sparse components, each the solution of a sparse PCA model on what the earlier ones leave."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from spdsl.analysis.principal import principal
 from spdsl.analysis.scores import adjusted_variance, reconstructed_variance, uncorrelated_weights
 from spdsl.api.model import Model, template
 from spdsl.base.arrays import NO_INDEX, Array, group_sums, with_fixed_sign
-from spdsl.base.clock import Deadline
+from spdsl.base.clock import Deadline, TimeIsUp
 from spdsl.base.errors import SolveError
 from spdsl.base.threads import one_thread
 from spdsl.structures.eigen import dspca, points
@@ -26,8 +27,6 @@ USUALLY_KEPT = 500  # variables; the search is quick on so many, and of words th
 KEPT_GAP = GAP / 10  # among the variables that elimination keeps; the rest of the gap is for those that it drops
 MOST_KEPT = 4000  # variables; their dense covariance is searched
 USELESS = 0.5  # of the trace bound: if the dropped variables may give this much, elimination is not worth its time
-# Steps that cannot be stopped are not begun without time for them. Roughly, in seconds over the cube of the side:
-EIGENVALUE_SECONDS, DSPCA_STEP_SECONDS = 1e-10, 4e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -259,9 +258,11 @@ def _on_kept(
 
 def _with_simple_bound(covariance: Covariance, loadings: Array, count: int, deadline: Deadline) -> Component:
     """The largest variances' sum; and the largest eigenvalue, if there is time to prove it."""
-    side = covariance.size if covariance.factor is None else len(covariance.factor)
-    in_time = EIGENVALUE_SECONDS * side**3 < max(deadline.remaining, 0.01)
-    return _judged(covariance, loadings, float(SparseEigen(covariance, count).simple_bounds(in_time).max()))
+    problem = SparseEigen(covariance, count)
+    bounds = problem.simple_bounds(with_eigenvalue=False)
+    with suppress(TimeIsUp), deadline.in_force():
+        bounds = problem.simple_bounds()
+    return _judged(covariance, loadings, float(bounds.max()))
 
 
 def _with_dspca_bound(covariance: Covariance, budget: int, deadline: Deadline) -> Component:
@@ -269,12 +270,11 @@ def _with_dspca_bound(covariance: Covariance, budget: int, deadline: Deadline) -
     unit, scaled = covariance.diagonal.max(), _in_units(covariance)
     with one_thread(covariance.size < 2000):
         loadings = points.find_component(SparseEigen(scaled, budget), deadline).vector(covariance.size)
-        if deadline.remaining <= DSPCA_STEP_SECONDS * budget**3:
-            return replace(_with_simple_bound(covariance, loadings, budget, deadline), timed_out=True)
-        found = dspca.solve(
-            DspcaProblem(scaled, budget, 0.0), loadings, 1e-3, deadline, (np.inf, AUTO_EFFORT / dspca.UNIT_SECONDS)
-        )
-    return _judged(covariance, loadings, unit * found.bound)
+        with suppress(TimeIsUp), deadline.in_force():
+            settle = np.inf, AUTO_EFFORT / dspca.UNIT_SECONDS
+            found = dspca.solve(DspcaProblem(scaled, budget, 0.0), loadings, 1e-3, deadline, settle)
+            return _judged(covariance, loadings, unit * found.bound)
+    return replace(_with_simple_bound(covariance, loadings, budget, deadline), timed_out=True)
 
 
 def _judged(covariance: Covariance, loadings: Array, bound: float) -> Component:

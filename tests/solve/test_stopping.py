@@ -1,12 +1,14 @@
 """How a solve stops."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
 from pytest import approx
 
 import spdsl
+from spdsl.base.clock import TimeIsUp
 from spdsl.structures.eigen.dspca_admm import Admm
 
 
@@ -47,6 +49,30 @@ def test_ctrl_c_inside_an_engine_keeps_its_bound(noise, monkeypatch):
     monkeypatch.setattr(Admm, "_measure", interrupting)
     result = noise[0].solve("dspca")
     assert result.interrupted and result.objective < result.bound <= noise[1] * (1 + 1e-9)
+
+
+@pytest.mark.parametrize(("relax", "module"), [("dspca", "dspca_dual"), ("eigen", "psi")])
+def test_an_engine_keeps_its_bound_when_a_step_would_pass_the_limit(noise, monkeypatch, relax, module):
+    steps = itertools.count()
+
+    def begin(seconds):
+        if next(steps) >= (1 if relax == "dspca" else 200):
+            raise TimeIsUp
+
+    monkeypatch.setattr(f"spdsl.structures.eigen.{module}.begin", begin)
+    result = noise[0].solve(relax, "native")
+    assert result.objective < result.bound < np.inf and any("full accuracy" in note for note in result.notes)
+
+
+def test_an_equation_on_wide_data_needs_no_square_matrix():
+    random, size = np.random.default_rng(0), 7000
+    text = """param A[m, n]\nparam v[n]\nvar x[n]\nmaximize ||A * x||_2^2
+        subject to ||x||_2 == 1\nv' * x == 0\ncard(x) <= 3"""
+    model = spdsl.parse(text, {"A": random.normal(size=(10, size)), "v": random.normal(size=size)})
+    tracemalloc.start()
+    result, most = model.solve(effort=0.02), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.objective < result.bound and most < 8 * size**2
 
 
 def test_a_loose_gap_ends_the_search_early(noise):

@@ -74,6 +74,20 @@ def test_the_search_for_shared_components_alone(seed):
     assert_proves(spdsl.parse(SHARED, {"S": matrix, "k": budget, "r": count}), "ratio/shared", optimum)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_nonnegative_singular_pair(seed):
+    """At the optimum, the pair is the leading one of its own support."""
+    matrix, optimum = np.random.default_rng(seed).normal(size=(7, 6)) + 0.3, 0.0
+    for height, width in itertools.product((1, 2, 3), (1, 2)):
+        for rows, columns in itertools.product(subsets(7, height), subsets(6, width)):
+            left, values, right = np.linalg.svd(matrix[rows][:, columns])
+            if abs(np.sign(np.append(left[:, 0], right[0])).sum()) == height + width:
+                optimum = max(optimum, values[0])
+    text = """param A[p, q]\nvar u[p], v[q] nonneg\nmaximize u' * A * v
+        subject to ||u||_2 == 1\n||v||_2 == 1\ncard(u) <= 3\ncard(v) <= 2"""
+    assert_solves(spdsl.parse(text, {"A": matrix}), optimum)
+
+
 def test_components_in_a_factor_are_matched_in_any_order_of_their_unknowns():
     factor = np.random.default_rng(0).normal(size=(4, 6))
     text = "param A[m, n]\nvar U[n, 2]\nmaximize ||A * U||_F^2\nsubject to U' * U == eye(2)\ncard_rows(U) <= 3"

@@ -1,11 +1,12 @@
 """The dspca engine: a rank-one guess, then ADMM on a working set that grows until its certificate covers the rest."""
 
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from spdsl.base.arrays import Array, largest, peak
-from spdsl.base.clock import NEVER, Deadline
+from spdsl.base.clock import NEVER, Deadline, TimeIsUp
 from spdsl.base.threads import one_thread
 from spdsl.structures.eigen.dspca_admm import MOST_STEPS, Admm
 from spdsl.structures.eigen.dspca_dual import DspcaDual, DspcaProblem, filled, spectrum
@@ -49,36 +50,40 @@ def solve(
         problem, working, lifted, dual, step=max(level, 1e-3) * max(1.0, np.abs(x).sum() ** 2), slack=accuracy / 1000
     )
     best, bound, tolerance = DspcaDual(working[:0], np.zeros((0, 0)), 0.0, np.zeros(0)), np.inf, max(accuracy, 3e-3)
-    while True:
-        with one_thread(len(admm.working) > 30), deadline.absorbing_interrupt():
-            effort -= admm.run(tolerance, deadline, effort)
-        certificate = admm.certificate()
-        hoped = admm.upper - problem.budget * (certificate.level - problem.penalty) + min(0.1 * accuracy, 1e-8)
-        found, index, values, vectors = spectrum(problem, certificate, 4, deadline, hoped)
-        if found < bound:
-            best, bound = certificate, found
-        scale = max(abs(admm.lower), 1e-2)
-        if effort <= 0:
-            accuracy, tolerance, effort = looser, max(tolerance, 0.7 * looser), np.inf
-        if bound - admm.lower <= accuracy * scale or deadline.passed:
-            break
-        inside = len(admm.working)
-        excess = found - admm.upper
-        if excess > max(0.3 * accuracy * scale, 0.5 * (admm.upper - admm.lower)):
-            if (
-                inside >= MOST_WORKING
-                or len(values) == 0
-                or not (grown := _grown(problem, admm, certificate, index, values, vectors))
-            ):
+    scale = 1.0
+    with suppress(TimeIsUp):  # the best so far stands
+        while True:
+            with one_thread(len(admm.working) > 30), deadline.absorbing_interrupt():
+                effort -= admm.run(tolerance, deadline, effort)
+            certificate = admm.certificate()
+            hoped = admm.upper - problem.budget * (certificate.level - problem.penalty) + min(0.1 * accuracy, 1e-8)
+            found, index, values, vectors = spectrum(problem, certificate, 4, deadline, hoped)
+            if found < bound:
+                best, bound = certificate, found
+            scale = max(abs(admm.lower), 1e-2)
+            if effort <= 0:
+                accuracy, tolerance, effort = looser, max(tolerance, 0.7 * looser), np.inf
+            if bound - admm.lower <= accuracy * scale or deadline.passed:
                 break
-            effort -= len(index) ** 2
-            admm, tolerance = grown, max(0.7 * accuracy, min(tolerance, 0.1 * excess / scale))
-        elif tolerance <= 0.2 * accuracy or admm.steps > MOST_STEPS:
-            break
-        else:
-            tolerance = max(min(0.7 * accuracy, 0.5 * tolerance), 0.03 * tolerance)
-    if bound - admm.lower > accuracy * scale and (plain := covariance.largest_eigenvalue - problem.penalty) < bound:
-        best, bound = DspcaDual(working[:0], np.zeros((0, 0)), 0.0, np.zeros(0)), plain
+            inside = len(admm.working)
+            excess = found - admm.upper
+            if excess > max(0.3 * accuracy * scale, 0.5 * (admm.upper - admm.lower)):
+                if (
+                    inside >= MOST_WORKING
+                    or len(values) == 0
+                    or not (grown := _grown(problem, admm, certificate, index, values, vectors))
+                ):
+                    break
+                effort -= len(index) ** 2
+                admm, tolerance = grown, max(0.7 * accuracy, min(tolerance, 0.1 * excess / scale))
+            elif tolerance <= 0.2 * accuracy or admm.steps > MOST_STEPS:
+                break
+            else:
+                tolerance = max(min(0.7 * accuracy, 0.5 * tolerance), 0.03 * tolerance)
+    if bound - admm.lower > accuracy * scale:
+        with suppress(TimeIsUp) if bound < np.inf else nullcontext():
+            if (plain := covariance.largest_eigenvalue - problem.penalty) < bound:
+                best, bound = DspcaDual(working[:0], np.zeros((0, 0)), 0.0, np.zeros(0)), plain
     return DspcaSolution(bound, best, admm.working, admm.lifted, (bound - admm.lower) / scale)
 
 

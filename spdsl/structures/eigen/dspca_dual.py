@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spdsl.base.arrays import Array, is_definite, peak
+from spdsl.base.arrays import Array, peak
 from spdsl.base.clock import NEVER, Deadline
 from spdsl.structures.eigen.covariance import Covariance
-from spdsl.structures.eigen.eigenpairs import top_eigenpairs
+from spdsl.structures.eigen.eigenpairs import ENTRY_SECONDS, begin, is_below, projected, top_eigenpairs
 
 MOST_COUPLED = 4000  # rows of S - U that are decomposed together
 
@@ -45,7 +45,7 @@ class DspcaDual:
 
 def top_or_hoped(matrix: Array, count: int, hoped: float | None) -> tuple[Array, Array]:
     """If all the eigenvalues are below `hoped`, which one Cholesky factorisation shows, that stands in for them."""
-    if hoped is not None and is_definite(hoped * np.eye(len(matrix)) - matrix):
+    if hoped is not None and is_below(matrix, hoped):
         return np.array([hoped]), np.zeros((len(matrix), 1))
     return top_eigenpairs(matrix, count)
 
@@ -69,9 +69,10 @@ def spectrum(
     index, inside = np.concatenate([working, np.flatnonzero(coupled)]), len(working)
     coupled[working] = True
     entries = covariance.block(index)
+    begin(3 * ENTRY_SECONDS * entries.size)
     remainder = entries - filled(entries, certificate, level)
     if problem.orthogonal is not None:
-        remainder = _projected(remainder, problem.orthogonal[index])
+        remainder = projected(remainder, problem.orthogonal[index])
     values, vectors = top_or_hoped(remainder, min(count, len(index)), hoped)
     top = max(float(values[0]), covariance.diagonal[~coupled].max(initial=-np.inf) - level)
     slack = covariance.rounding * (1 + inside * level / (peak(entries) or 1.0) / covariance.size)
@@ -92,10 +93,3 @@ def filled(entries: Array, certificate: DspcaDual, level: float) -> Array:
     dual[:inside, inside:] = cross.T
     dual[:inside, :inside] = (certificate.block + certificate.block.T) / 2
     return dual
-
-
-def _projected(matrix: Array, columns: Array) -> Array:
-    """The matrix on the complement of orthonormal columns, with their own eigenvalues put out of the way."""
-    image = matrix @ columns
-    half = image - columns @ (columns.T @ image - np.abs(matrix).sum(axis=1).max() * np.eye(columns.shape[1])) / 2
-    return matrix - half @ columns.T - columns @ half.T

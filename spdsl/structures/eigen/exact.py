@@ -218,3 +218,24 @@ class EigenvalueBound(PivotRelaxator):
 
     def _goal(self, progress: _Progress, request: Request) -> float:
         return np.inf
+
+
+def searches(
+    sphere: Sphere,
+    positive: Sphere | None,
+    source: str,
+    known: Sequence[Proven] = (),
+    learnt: list[Proven] | None = None,
+) -> list[Relaxator]:
+    """The search and its stepped bound; and the same on the `positive` part, if the unknowns are all of one sign."""
+    found: list[Relaxator] = [
+        PivotRelaxator(sphere, f"{source}/pivots", known, learnt),
+        SteppedBound(sphere, f"{source}/steps"),
+    ]
+    found[0].refits = True
+    if positive:
+        found += [
+            PivotRelaxator(positive, f"{source}/positive_pivots"),
+            SteppedBound(positive, f"{source}/positive_steps"),
+        ]
+    return found

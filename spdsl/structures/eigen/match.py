@@ -1,6 +1,7 @@
 """The structure of sparse PCA: a quadratic form over a sphere or a ball."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -61,7 +62,7 @@ class Sphere:
         signs = (1.0,) if self.exact else (1.0, -1.0)
         return [self.point(share * y + 0.0) for share in ((*signs, 0.0) if self.solid else signs)]
 
-    def with_positive_part(self) -> "Sphere | None":
+    def with_positive_part(self) -> Self | None:
         """For y of one sign, the negative entries of the matrix only lower the objective, so they can go."""
         lower, upper = self.form.lower[self.index], self.form.upper[self.index]
         if not ((lower >= 0).all() or (upper <= 0).all()) or len(self.index) > LARGEST_POSITIVE_PART:

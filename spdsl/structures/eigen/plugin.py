@@ -18,7 +18,7 @@ from spdsl.structures.eigen import points
 from spdsl.structures.eigen.checker import check_pivots
 from spdsl.structures.eigen.elimination import KEPT, KeptSphere
 from spdsl.structures.eigen.engines import DspcaEngine, PsiEngine
-from spdsl.structures.eigen.exact import EigenvalueBound, PivotRelaxator, Proven, SteppedBound
+from spdsl.structures.eigen.exact import EigenvalueBound, PivotRelaxator, Proven, SteppedBound, searches
 from spdsl.structures.eigen.match import Sphere, match
 from spdsl.structures.eigen.pivots import can_search
 from spdsl.structures.eigen.subproblem import worthwhile
@@ -60,14 +60,7 @@ class Eigen(Structure):
         side = 0 if sphere.infeasible else len(worthwhile(problem, np.arange(len(sphere.index))))
         found: list[Relaxator] = []
         if can_search(side, problem.budget):
-            search = PivotRelaxator(sphere, "eigen/pivots", self.known, self.learnt)
-            search.refits = True
-            found = [search, SteppedBound(sphere, "eigen/steps")]
-            if self._positive:
-                found += [
-                    PivotRelaxator(self._positive, "eigen/positive_pivots"),
-                    SteppedBound(self._positive, "eigen/positive_steps"),
-                ]
+            found = searches(sphere, self._positive, self.name, self.known, self.learnt)
         elif not sphere.infeasible:
             found = [EigenvalueBound(sphere, "eigen/variances")]
             if not problem.penalty and 2 * problem.budget <= KEPT:

@@ -9,16 +9,19 @@ psi is the maximum, over semidefinite X of trace 1, of the sum of the positive e
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from spdsl.base.arrays import EPS, Array
-from spdsl.base.clock import NEVER, Deadline
+from spdsl.base.clock import NEVER, Deadline, TimeIsUp
+from spdsl.structures.eigen.eigenpairs import ENTRY_SECONDS, EVERY_SECONDS, PRODUCT_SECONDS, begin
 from spdsl.structures.eigen.quasi_newton import ascend
 
 FIRST_MIX = 0.03  # the share of I / m in X, which keeps the objective smooth
 LEAST_LEVEL = 1e-9
+NEWTON_PASSES, GRADIENT_PASSES = 3, 5  # over a matrix of the size of A
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,9 @@ class _State:
 
     def __init__(self, problem: PsiProblem, lifted: Array, level: float, search: bool) -> None:
         self.problem, self.lifted = problem, lifted
+        begin(
+            2 * EVERY_SECONDS * len(lifted) ** 3 + (PRODUCT_SECONDS * len(lifted) + ENTRY_SECONDS) * problem.root.size
+        )
         spectrum, self.basis = np.linalg.eigh(lifted)
         self.spectrum = np.maximum(spectrum, 1e-14)
         self.columns = self.basis.T @ problem.root
@@ -64,6 +70,7 @@ class _State:
         )
         self.value = float(self.alphas.sum()) + self.extra
 
+        begin((PRODUCT_SECONDS * len(lifted) + GRADIENT_PASSES * ENTRY_SECONDS) * problem.root.size)
         direction = self.spectrum[:, None] * self.columns * self.inverse
         along = np.einsum("ij,ij->j", direction, self.columns)
         energy = along**2 - self.level * np.einsum("ij,ij->j", direction, direction)
@@ -84,6 +91,7 @@ class _State:
         least = np.maximum((np.cumsum(self.weights, axis=0) - poles).max(axis=0), 0.0)
         alphas = least if guess is None else np.maximum(guess, least)
         for _ in range(50):
+            begin(NEWTON_PASSES * ENTRY_SECONDS * self.weights.size)
             self.inverse = 1 / (alphas + poles)
             self.terms = self.weights * self.inverse
             total = self.terms.sum(axis=0)
@@ -146,7 +154,7 @@ def solve(
     if problem.budget is not None and problem.budget < len(scores):
         level = max(level, float(scores[max(0, int(problem.budget) - 1) : int(problem.budget) + 1].mean()))
     bound, lower, best = np.inf, -np.inf, PsiDual(np.eye(side) / side, level)
-    with deadline.absorbing_interrupt():
+    with deadline.absorbing_interrupt(), suppress(TimeIsUp):
         for state in _states(problem, unit, level, accuracy):
             lower = max(lower, state.value)
             if (found := state.bound()) < bound:
@@ -154,6 +162,8 @@ def solve(
             effort -= problem.root.size + side**2 + 2000
             if bound - lower <= (accuracy if effort > 0 else looser) * max(lower, 1e-3) or deadline.passed:
                 break
+    if bound == np.inf and not deadline.interrupted:
+        raise TimeIsUp
     return PsiSolution(bound, best, (bound - lower) / max(lower, 1e-3))
 
 

@@ -1,13 +1,15 @@
 """Sparse ratios, as the search and the checker see them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
 from spdsl.base.arrays import NO_INDEX, Array
+from spdsl.base.clock import TimeIsUp
 from spdsl.model.assess import is_plainly_feasible
 from spdsl.passes.form import NormalForm
 from spdsl.passes.recession import is_ray
@@ -17,7 +19,7 @@ from spdsl.search.state import Ray, State
 from spdsl.structures.contract import Decline, Memory, Structure
 from spdsl.structures.eigen import ratio_points
 from spdsl.structures.eigen.checker import check_pivots
-from spdsl.structures.eigen.exact import EigenvalueBound, PivotRelaxator, SteppedBound
+from spdsl.structures.eigen.exact import EigenvalueBound, searches
 from spdsl.structures.eigen.pivots import can_search
 from spdsl.structures.eigen.points import NOTHING, Component
 from spdsl.structures.eigen.ratio_match import Ellipsoids, match_ratio
@@ -38,6 +40,12 @@ class Ratio(Structure):
     def match(cls, form: NormalForm, memory: Memory) -> Self | Decline:
         return found if isinstance(found := match_ratio(form), Decline) else cls(found)
 
+    @cached_property
+    def _positive(self) -> Ellipsoids | None:
+        sphere, problem = self.sphere, self.sphere.problem
+        suits = problem.metric is None and problem.components == 1 and not (sphere.infeasible or sphere.counts.grouped)
+        return sphere.with_positive_part() if suits else None
+
     def relaxators(self) -> list[Relaxator]:
         sphere = self.sphere
         if not can_search(len(sphere.index), sphere.problem.budget):
@@ -48,15 +56,15 @@ class Ratio(Structure):
                 return [general]
             general.share = BESIDE_SEARCH if sphere.exact else 1.0
             return [general, SharedSearch(sphere)]
-        search = PivotRelaxator(sphere, "ratio/pivots")
-        search.refits = True
-        return [search, SteppedBound(sphere, "ratio/steps")]
+        return searches(sphere, self._positive, self.name)
 
     def heuristics(self, seed: int) -> list[Heuristic]:
-        return [] if self.sphere.infeasible else [Restarts(self.sphere, seed)]
+        return [Restarts(sphere, seed) for sphere in (self.sphere, self._positive) if sphere and not sphere.infeasible]
 
     def checker(self, method: str, header: Certificate) -> Checker:
-        return partial(check_shared if method == "shared" else check_pivots, self.sphere)
+        if (sphere := self._positive if method.startswith("positive") else self.sphere) is None:
+            raise ValueError("the unknowns are not all of one sign")
+        return partial(check_shared if method == "shared" else check_pivots, sphere)
 
 
 class Restarts(Heuristic):
@@ -90,11 +98,13 @@ class Restarts(Heuristic):
     def _search(self, state: State, start: Array, by_power: bool = False) -> Step:
         problem, deadline, size = self.problem, state.deadline, len(self.sphere.index)
         found = first = ratio_points.fit(problem, start)
-        if by_power:
-            found = ratio_points.power_steps(problem, found, deadline)
-        found = ratio_points.grown(problem, found, deadline)
-        ray = self._ray(state, first, found.support)
-        found = ratio_points.swaps(problem, found, deadline)
+        ray = None
+        with suppress(TimeIsUp):  # what was found so far is handed in
+            if by_power:
+                found = ratio_points.power_steps(problem, found, deadline)
+            found = ratio_points.grown(problem, found, deadline)
+            ray = self._ray(state, first, found.support)
+            found = ratio_points.swaps(problem, found, deadline)
         length = max(1, len(found.support))
         effort = length * (START_EFFORT + ENTRY_EFFORT * length * (size + length**2))
         is_best = found.beats(self._best)
