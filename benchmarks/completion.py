@@ -16,7 +16,8 @@ PEER_SECONDS = 40
 def _solved(objective, constraints=()):
     import cvxpy as cp
 
-    return cp.Problem(cp.Minimize(objective), list(constraints)).solve("SCS", eps=1e-4)
+    # At CVXPY's default tolerance, 1e-5. At 1e-4, SCS can end further from the optimum than spdsl's gap allows.
+    return cp.Problem(cp.Minimize(objective), list(constraints)).solve("SCS")
 
 
 def completion():

@@ -23,7 +23,7 @@ MOST_SWEEPS, PATIENT_SWEEPS, MOST_STEPS, MOST_INNER_STEPS = 40, 300, 150, 60
 INNER_TOLERANCE = 0.05  # of the gradient, for conjugate gradients
 MOST_IN_BLOCKS, WIDEST_BLOCK = 2e7, 40  # numbers in the rows' Gram matrices, and their side; then diagonals serve
 MOST_DECOMPOSED = 5e7  # entries times the shorter side; a larger matrix's leading vectors come from Lanczos
-LANCZOS_TOLERANCE = 1e-3
+LANCZOS_TOLERANCE, POWER_STEPS = 1e-3, 5  # both give only a start, so they may be rough
 WORTH_A_COLUMN = 1e-7  # relative: how far a singular value of the slopes must pass the nuclear norm's weight
 CLEAR_DROP = 2.0  # the ratio of two columns' gains that tells a signal from the sampling's noise
 EIGEN_EFFORT = 3e-10  # for each cube of the side
@@ -322,8 +322,10 @@ def _leading(
         with suppress(np.linalg.LinAlgError):  # this shows that all are below, in a tenth of the time
             np.linalg.cholesky(least * least * np.eye(side) - squares)
             return used[:, :0], np.zeros(0), rest[:0].T
-        meter.effort += EIGEN_EFFORT * problem.size * side
-        right = np.linalg.eigh(squares)[1]
+        right = _by_power_steps(squares, count, least * least) if least and not used.size else None
+        if right is None:
+            meter.effort += EIGEN_EFFORT * problem.size * side
+            right = np.linalg.eigh(squares)[1]
         right = right if side == rest.shape[1] else rest.T @ right[:, -count:]
     else:
         from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
@@ -338,3 +340,11 @@ def _leading(
     right = np.linalg.qr(right[:, : -count - 1 : -1])[0]
     left, values, turn = np.linalg.svd(outside(matrix @ right), full_matrices=False)
     return left, values, right @ turn.T
+
+
+def _by_power_steps(squares: Array, count: int, level: float) -> Array | None:
+    """A rough basis of the leading eigenvectors, by power steps; None unless it shows a value above the level."""
+    basis = np.random.default_rng(0).standard_normal((len(squares), count))
+    for _ in range(POWER_STEPS):
+        basis = np.linalg.qr(squares @ basis)[0]
+    return basis if basis[:, 0] @ squares @ basis[:, 0] > level else None

@@ -22,6 +22,7 @@ NEAR_MISS = 1e-4  # of the data's scale
 FEW_STEPS = 4  # of Gauss-Newton: a large problem that needs no more is pinned down by its data, and has no other minima
 MOST_RESTARTS = 12  # in a row that gain nothing
 STRIDE_EVERY = 5  # ranks, after which the climb takes one more column at a time
+AMPLE = 3  # known entries for each parameter; such an exact fit is no accident, and no other start finds a lower rank
 LARGE = 20_000  # listed entries
 LOOK_AHEAD = 16  # columns
 GAIN = 1e-9  # relative: a smaller one is not worth judging
@@ -67,7 +68,7 @@ class FactorHeuristic(Heuristic):
         for _ in self._descents:
             yield self._step()
         failures, starts = 0, [self._from_svd, self._shrunk, self._grown, self._at_random]
-        if self.meter.steps <= FEW_STEPS and self._is_large:
+        if self._is_large and (self.meter.steps <= FEW_STEPS or self._fits_amply):
             return
         while failures < MOST_RESTARTS and not self.meter.deadline.passed:
             before = self._value
@@ -84,6 +85,14 @@ class FactorHeuristic(Heuristic):
     @property
     def _is_large(self) -> bool:
         return len(self.problem.places) > LARGE
+
+    @property
+    def _fits_amply(self) -> bool:
+        """Whether the least rank is sought, and a fit meets far more entries than it has parameters."""
+        if not (self.best and self.solver.seeks_feasibility):
+            return False
+        known = (self.problem.lower == self.problem.upper).sum()
+        return bool(known > AMPLE * self.best.at.rank * sum(self.problem.shape))
 
     def _ranks(self) -> list[int]:
         """Those that are worth another start."""
