@@ -16,7 +16,7 @@ from spdsl.structures.contract import Decline
 from spdsl.structures.separable.gram import SECONDS_PER_PRODUCT, Gram
 from spdsl.structures.separable.losses import KINKED, SQUARE
 from spdsl.structures.separable.problem import OFF, ON, OPEN, Columns, Groups, Rows
-from spdsl.structures.separable.terms import Slacks, Terms, atom_terms, without_slacks
+from spdsl.structures.separable.terms import Slacks, Terms, as_rows, atom_terms, without_slacks
 
 MOST_ENTRIES = 1e8  # of the rows, which are held dense
 LARGEST_GRAM = 6000
@@ -173,6 +173,7 @@ def match(form: NormalForm) -> Matched | Decline:
     if form.lower[function.index][fixed[function.index]].any():
         return Decline("an unknown in the objective's squares is fixed")
     box, inequalities = _with_thresholds(form, indicator)
+    inequalities, other_atoms = as_rows(form, other_atoms, inequalities)
     hard = [Terms.of(inequalities, KINKED, 0.0, 0.0, np.inf), Terms.of(form.equalities, KINKED, 0.0, -np.inf, np.inf)]
     cost, diagonal = linear.dense(np.arange(form.size))[0].copy(), np.zeros(form.size)
     diagonal[function.index] = function.diagonal

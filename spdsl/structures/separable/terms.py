@@ -11,6 +11,8 @@ from spdsl.passes.form import Epigraph, NormalForm
 from spdsl.passes.tidy import appearances
 from spdsl.structures.separable.losses import EXPONENTIAL, KINKED, LOGISTIC
 
+MOST_AS_ROWS = 100  # values of an atom in a constraint; each is a column that never leaves the working set
+
 
 @dataclass(frozen=True, eq=False)
 class Terms:
@@ -52,6 +54,30 @@ def atom_terms(form: NormalForm) -> tuple[list[Terms], Affine, list[Epigraph]]:
             terms.append(found[0][np.flatnonzero(weights > 0)])
             linear = linear.without(form.mask(each.output)) + found[1]
     return terms, linear.merged(), others
+
+
+def as_rows(form: NormalForm, epigraphs: list[Epigraph], rows: Affine) -> tuple[Affine, list[Epigraph]]:
+    """The inequalities, with those that spell out absolute values and maxima; and the atoms that are left."""
+    others, only_in_rows = [], (appearances(form) == 0) & np.isinf(form.upper)
+    for each in epigraphs:
+        if type(each.atom) not in (atoms.Magnitude, atoms.Maximum):
+            others.append(each)
+            continue
+        argument, outputs, is_magnitude = each.argument, each.output[each.atom.groups], type(each.atom) is atoms.Magnitude
+        least, most = argument.interval(form.lower, form.upper)
+        # Where the sign is known, an absolute value is linear.
+        signs = np.select([least >= 0, most <= 0], [1.0, -1.0]) * (is_magnitude and len(argument) == each.atom.count)
+        is_linear = (signs != 0) & only_in_rows[outputs]
+        if len(np.unique(outputs[~is_linear])) > MOST_AS_ROWS:
+            others.append(each)
+            continue
+        if is_linear.any():
+            settled = (argument * signs)[np.flatnonzero(is_linear)].scatter(outputs[is_linear], form.size)
+            values = Affine.of(np.arange(form.size)).without(form.mask(outputs[is_linear])) + settled
+            rows = values.then(rows).merged()
+        kinked, above = argument[np.flatnonzero(~is_linear)], Affine.of(outputs[~is_linear])
+        rows = Affine.stack([rows, kinked - above, *[-kinked - above] * is_magnitude])
+    return rows, others
 
 
 def _losses(epigraph: Epigraph, weights: Array) -> tuple[Terms, Affine] | None:
