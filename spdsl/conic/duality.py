@@ -9,6 +9,7 @@ zero. One that is zero to rounding is exactly zero for coefficients that differ 
 is not certified.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -49,6 +50,14 @@ class Bound:
 
 NO_BOUND = Bound(-np.inf, certified=True)
 INFEASIBLE = Bound(np.inf, certified=True)
+
+
+def total(bounds: Sequence[Bound]) -> Bound:
+    """A bound on a sum, from those on its terms."""
+    values, certified = [each.value for each in bounds], all(each.certified for each in bounds)
+    if not np.isfinite(values).all():
+        return Bound(np.inf, certified) if np.inf in values else NO_BOUND
+    return Bound(sum(values) - MARGIN * float(np.abs(values).sum()), certified)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from spdsl.base.arrays import NO_INDEX, Array
 from spdsl.passes import indicators
 from spdsl.passes.box import derived_box
 from spdsl.passes.form import NormalForm
+from spdsl.passes.sparsity import balls
 from spdsl.passes.tidy import appearances, noted
 from spdsl.passes.units import typical_sizes
 
@@ -25,6 +26,7 @@ Limit = tuple[str, int]  # a kind of constraint, and its number
 
 def without_implied(form: NormalForm) -> NormalForm:
     """Drop the inequalities that the unknowns' own bounds imply, and a budget that a tighter one repeats."""
+    form = _without_bounds_beyond_balls(form)
     rows = form.inequalities
     if not len(rows) or form.contradictory:
         return form
@@ -40,6 +42,18 @@ def without_implied(form: NormalForm) -> NormalForm:
         return form
     form = replace(form, inequalities=rows[np.flatnonzero(~implied)])
     return _tidied(noted(form, int(implied.sum()), "inequalities that cannot bind were dropped"))
+
+
+def _without_bounds_beyond_balls(form: NormalForm) -> NormalForm:
+    reach = np.full(form.size, np.inf)
+    for ball in balls(form):
+        reach[ball.index] = np.minimum(reach[ball.index], 1 / ball.scale)
+    reach[form.discrete] = np.inf
+    low, high = (np.isfinite(end) & (FAR_FROM_BINDING * end > reach) for end in (-form.lower, form.upper))
+    if not (count := int(low.sum() + high.sum())):
+        return form
+    form = replace(form, lower=np.where(low, -np.inf, form.lower), upper=np.where(high, np.inf, form.upper))
+    return noted(form, count, "bounds that a ball implies were dropped")
 
 
 def limits(form: NormalForm) -> list[Limit]:

@@ -8,10 +8,12 @@ from operator import or_
 
 import numpy as np
 
-from spdsl.conic.duality import INFEASIBLE, NO_BOUND, Bound
+from spdsl.conic.duality import INFEASIBLE, NO_BOUND, Bound, total
 from spdsl.conic.intervals import tighten
 from spdsl.passes import slack
+from spdsl.passes.blocks import independent_blocks
 from spdsl.passes.form import Box, NormalForm
+from spdsl.passes.lattice import objective_lattice
 from spdsl.passes.tidy import within
 from spdsl.relaxations.context import Survey
 from spdsl.relaxations.covering import CoveringChecker, CoveringRelaxator
@@ -131,6 +133,8 @@ class TreeChecker:
                 self._checkers[name] = lambda box, _: Checked(interval_bound(self.form, box))
             elif kind == CoveringRelaxator.name:
                 self._checkers[name] = CoveringChecker(self.form, header)
+            elif source == "blocks":
+                self._checkers[name] = lambda box, certificate: Checked(self._of_blocks(certificate["blocks"]))
             elif source == SOURCE:
                 self._checkers[name] = ConicChecker(method, self.survey, header)
             elif isinstance(structure := self.survey.matches.named(source), Decline):
@@ -138,6 +142,13 @@ class TreeChecker:
             else:
                 self._checkers[name] = structure.checker(method, header)
         return self._checkers[name]
+
+    def _of_blocks(self, proofs: Sequence[Certificate]) -> Bound:
+        bounds = []
+        for block, proof in zip(independent_blocks(self.form), proofs, strict=True):
+            bound, lattice = TreeChecker(block.form, proof).bound(), objective_lattice(block.form)
+            bounds.append(Bound(lattice.round_up(bound.value), bound.certified) if lattice else bound)
+        return total(bounds) if bounds else NO_BOUND
 
     def _without_fixed(self, box: Box, record: Certificate, checked: Checked, bound: Bound) -> tuple[Box, Bound]:
         """The box once some choices are held at an end, and a bound on what that leaves out."""

@@ -146,7 +146,7 @@ class Schedule:
 
     def _turns(self, trees: Sequence[Tree], discount: float, delay: float) -> list[_Turn]:
         self.running += trees
-        shares = [tree.relaxator.share * discount for tree in trees]
+        shares = [tree.relaxator.share * (1.0 if tree.relaxator.exact else discount) for tree in trees]
         return [
             _Turn(tree=tree, share=share, clock=delay + tree.relaxator.setup_effort / share)
             for tree, share in zip(trees, shares, strict=True)

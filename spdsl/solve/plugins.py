@@ -1,12 +1,13 @@
 """Everything that can work on one normal form: its structures' relaxators and heuristics, and the general ones."""
 
 from collections.abc import Callable, Collection
-from functools import cached_property
+from functools import cached_property, partial
 
 from spdsl.backends import choice
 from spdsl.heuristics.general import GeneralHeuristic
 from spdsl.heuristics.refit import Refits
 from spdsl.passes import slack
+from spdsl.passes.blocks import independent_blocks
 from spdsl.relaxations import covering, table
 from spdsl.relaxations.context import Context, Survey
 from spdsl.relaxations.contract import Relaxation
@@ -15,6 +16,7 @@ from spdsl.search.contract import Heuristic, Relaxator, Request
 from spdsl.search.domains import Domains
 from spdsl.search.state import State
 from spdsl.search.tree import Tree
+from spdsl.solve.blocks import BlockRelaxator
 from spdsl.solve.options import Options
 from spdsl.structures.contract import Memory
 from spdsl.structures.table import Matches
@@ -66,8 +68,10 @@ class Plugins:
         return [self.tree(each) for each in self.relaxators]
 
     def recipe_trees(self) -> list[Tree]:
-        """One for each recipe that applies. A convex model needs only the first, which is exact."""
+        """One for independent blocks, and one for each recipe. A convex model needs only the first, which is exact."""
         found, solver = [], self.options.conic_solver
+        if not (solver or self.suffices) and (blocks := independent_blocks(self.form)):
+            found.append(self.tree(BlockRelaxator(blocks, self.state, partial(_for_block, self.options))))
         for name, recipe in table.RECIPES.items() if self.options.solver != choice.NATIVE and not self.suffices else ():
             if isinstance(draft := table.relax(name, Context(self.survey), draft=True), Relaxation):
                 relaxator = ConicRelaxator(draft, self.survey, solver)
@@ -78,3 +82,7 @@ class Plugins:
         if self.options.solver is None and covering.applies(self.form):
             found.append(self.tree(covering.CoveringRelaxator(self.survey)))
         return found
+
+
+def _for_block(options: Options, state: State, leader: Callable[[], Relaxator | None]) -> Plugins:
+    return Plugins(state, options, leader)

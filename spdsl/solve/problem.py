@@ -24,8 +24,8 @@ from spdsl.syntax.tree import Param, Syntax
 PREPARATIONS: dict[str, tuple[Callable[[NormalForm], NormalForm], ...]] = {
     "plain": (),
     "centred": (written_out, centred),
-    "presolved": (written_out, with_switches_linked, without_implied, centred),
-    "ranked": (lambda form: replace(form, ranked=True), written_out, with_switches_linked, centred),
+    "presolved": (with_switches_linked, written_out, without_implied, centred),
+    "ranked": (lambda form: replace(form, ranked=True), with_switches_linked, written_out, centred),
 }
 
 

@@ -10,6 +10,7 @@ import pytest
 import random_logic
 import random_models
 import random_ratios
+import random_side_constraints
 
 import spdsl
 from spdsl.relaxations.table import RECIPES
@@ -18,7 +19,7 @@ from spdsl.solve.options import Options
 
 DRAWS = [
     pytest.param(families, seed, id=f"{families.__name__}-{seed}")
-    for families, few in ((random_models, 66), (random_logic, 36), (random_ratios, 30))
+    for families, few in ((random_models, 66), (random_logic, 36), (random_ratios, 30), (random_side_constraints, 24))
     for seed in range(int(os.environ.get("SPDSL_TEST_MODELS", few)))
 ]
 

@@ -69,5 +69,5 @@ def test_a_norm_of_an_outer_product_is_one_of_its_vector(problems, on_matrix, on
 
 def test_more_quadratic_equations_than_unknowns():
     """The local solver would corrupt memory on these."""
-    text = "var x[5], X[5, 5] symmetric\nmaximize sum(x)\nsubject to X == x * x'\nsum_squares(X - 1) <= 1"
+    text = "var x[5]\nvar X[5, 5] symmetric\nmaximize sum(x)\nsubject to X == x * x'\nsum_squares(X - 1) <= 1"
     assert spdsl.parse(text).solve(effort=0.1).bound >= 5 * 1.2**0.5 * (1 - 1e-9)

@@ -63,7 +63,11 @@ def as_rows(form: NormalForm, epigraphs: list[Epigraph], rows: Affine) -> tuple[
         if type(each.atom) not in (atoms.Magnitude, atoms.Maximum):
             others.append(each)
             continue
-        argument, outputs, is_magnitude = each.argument, each.output[each.atom.groups], type(each.atom) is atoms.Magnitude
+        argument, outputs, is_magnitude = (
+            each.argument,
+            each.output[each.atom.groups],
+            type(each.atom) is atoms.Magnitude,
+        )
         least, most = argument.interval(form.lower, form.upper)
         # Where the sign is known, an absolute value is linear.
         signs = np.select([least >= 0, most <= 0], [1.0, -1.0]) * (is_magnitude and len(argument) == each.atom.count)
