@@ -203,6 +203,25 @@ def large_members(random):
     return ExactCase(text, {"a": aim, "w": weights}, optimum, value)
 
 
+def expanded_squares(random):
+    """Squares about distant centres, multiplied out. All the coefficients are whole numbers, and exact."""
+    size, budget = int(random.integers(2, 5)), int(random.integers(1, 5))
+    centres, weights = random.integers(1, 10 ** random.integers(2, 8), size), random.integers(1, 8, size)
+    constant = int(weights @ centres**2 + random.integers(1, 9))
+    box = random.choice(["", "\n-1e8 <= x <= 1e8"])
+    text = (
+        f"param w[n]\nparam g[n]\nvar x[n]\nminimize w' * x.^2 - g' * x + {constant}\n"
+        f"subject to card(x) <= {budget}{box}"
+    )
+
+    def value(found):
+        x = exact(found["x"])
+        return exact(weights) @ (x * (x - 2 * exact(centres))) + constant if np.count_nonzero(x) <= budget else None
+
+    optimum = constant - int(np.sort(weights * centres**2)[::-1][:budget].sum())
+    return ExactCase(text, {"w": weights, "g": 2 * weights * centres}, Fraction(optimum), value)
+
+
 def knapsack(random):
     """Binaries whose best set overloads, or just fits, by 1 in millions."""
     size = int(random.integers(3, 7))
@@ -269,7 +288,16 @@ def free_system(random):
     return ExactCase(text, data, optimum, value)
 
 
-FAMILIES = (offsets, polynomial_basis, nearly_dependent, large_members, knapsack, unstable_recurrence, free_system)
+FAMILIES = (
+    offsets,
+    polynomial_basis,
+    nearly_dependent,
+    expanded_squares,
+    large_members,
+    knapsack,
+    unstable_recurrence,
+    free_system,
+)
 
 
 def case(seed):

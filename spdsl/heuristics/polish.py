@@ -10,6 +10,7 @@ from spdsl.base.clock import check_time
 from spdsl.conic.affine import Affine
 from spdsl.model.atoms import EvenPower
 from spdsl.passes.form import Box, NormalForm
+from spdsl.passes.separation import scaled_to_no_loss
 from spdsl.search.state import Incumbent, State
 
 MOST_DENSE = 4e6  # entries of a Jacobian that is solved directly
@@ -50,8 +51,9 @@ def _merit(found: Incumbent, slack: float) -> float:
 def _versions(form: NormalForm, point: Array, box: Box, units: Array) -> Iterator[Array]:
     sizes = np.minimum(units, np.maximum(peak(point / units), 1e-3) * units)
     small = form.size <= MOST_NEWTON or (box[0] < box[1]).sum() <= MOST_NEWTON
-    if (fitted := _exact_fit(form, point, box, units)) is not None:
-        yield fitted
+    for special in (_exact_fit(form, point, box, units), scaled_to_no_loss(form, point)):
+        if special is not None:
+            yield special
     for tolerance in (1e-6, 1e-9, 1e-4):
         lower, upper = box[0].copy(), box[1].copy()
         snapped = point.copy()

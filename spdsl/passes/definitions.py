@@ -102,4 +102,7 @@ def _eligible(form: NormalForm) -> Array:
         if function.matrix is not None or not function.plainly_convex:
             eligible[function.index] = False
         users += [function.linear, function.residuals]
-    return eligible & (sum(np.bincount(each.cols, minlength=form.size) for each in users) <= MOST_USES)
+    eligible &= sum(np.bincount(each.cols, minlength=form.size) for each in users) <= MOST_USES
+    for index in form.layout.values():  # the two ends of a series stand in one equation too, but nothing defines them
+        eligible[index] = eligible[index].all()
+    return eligible

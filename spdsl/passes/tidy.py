@@ -7,10 +7,13 @@ import numpy as np
 from spdsl.base.arrays import NO_INDEX, ROUNDING, Array, group_maxima
 from spdsl.conic.affine import Affine
 from spdsl.model.atoms import Magnitude, Maximum
-from spdsl.passes.form import NormalForm, QuadraticRow
+from spdsl.passes.form import NormalForm
 from spdsl.passes.integers import whole_within
+from spdsl.passes.quadratic import Quadratic
 
 TIE = ROUNDING  # bounds that cross by less than this, relative to their size, are equal
+
+OFFSET = 1e3  # times the largest coefficient: a constant this large is there to be cancelled
 
 
 def noted(form: NormalForm, count: int, what: str) -> NormalForm:
@@ -158,15 +161,20 @@ def within(form: NormalForm, lower: Array, upper: Array) -> tuple[Array, Array]:
     return np.where(tied, high, low), high
 
 
+def _divisor(function: Quadratic) -> float:
+    """A power of two, which rounds nothing, where terms may cancel, as in a square that was multiplied out."""
+    size, linear = function.magnitude or 1.0, function.linear
+    may_cancel = np.isin(linear.cols, function.index).any() or (linear.count and abs(linear.const[0]) > OFFSET * size)
+    return float(2.0 ** np.round(np.log2(size))) if may_cancel else size
+
+
 def scale(form: NormalForm) -> NormalForm:
     """The objective and each quadratic constraint get a largest coefficient of 1, and equations a fixed sign."""
     quadratics = []
     for row in form.quadratics:
         sign = -1.0 if row.equality and row.function.curvature.sum() < 0 else 1.0
-        quadratics.append(
-            QuadraticRow(row.function.scaled(sign / (row.function.magnitude or 1.0)), row.equality, row.label)
-        )
-    size, report = form.objective.magnitude or 1.0, form.report
+        quadratics.append(replace(row, function=row.function.scaled(sign / _divisor(row.function))))
+    size, report = _divisor(form.objective), form.report
     report = replace(report, scale=report.scale * (np.sqrt(size) if report.root else size))
     history = form.history if size == 1 else (*form.history, f"the objective was divided by {size:.6g}")
     return replace(

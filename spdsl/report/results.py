@@ -22,7 +22,7 @@ def summary(answer: Answer) -> Rows:
     if answer.objective is not None:
         rows.append(["objective", answer.objective])
     if answer.status not in ("infeasible", "unbounded"):
-        trust = "certified" if answer.certified else "to the solver's tolerance"
+        trust = "certified" if answer.certified else "not certified"
         rows += [
             ["bound", "none" if answer.bound is None else f"{figure(answer.bound)} ({trust})"],
             ["gap", percent(answer.gap)],

@@ -104,5 +104,4 @@ class BlockRelaxator(Relaxator):
 
 
 def _proof(tree: Tree) -> Certificate:
-    headers = {name: each.header() for name, each in tree.used.items()}
-    return {"aside": [], "headers": headers, "nodes": records(tree.root)}
+    return {"aside": [], "headers": tree.headers(), "nodes": records(tree.root)}

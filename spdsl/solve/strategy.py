@@ -13,6 +13,7 @@ from spdsl.base.threads import one_thread
 from spdsl.model.bind import BoundModel
 from spdsl.model.values import Point
 from spdsl.passes.box import certified_as_given
+from spdsl.passes.separation import is_never_attained
 from spdsl.search.node import Certificate, records
 from spdsl.search.ranking import Ranking
 from spdsl.search.state import Incumbent
@@ -108,6 +109,11 @@ def _answer(run: Run) -> Answer:
         answer.variables, answer.support = first.variables, first.support
         if run.options.top > 1:
             _describe_list(run, answer)
+        if is_never_attained(state.form, best.point):
+            answer.notes.append(
+                "the least loss is not attained: some samples can be separated, so it falls for as long as the "
+                "coefficients grow, and their sizes mean nothing; add a ridge, such as ||x||_2^2"
+            )
         if answer.gap == 0 and answer.bound != answer.objective:
             allowance = best.assessment.allowance
             answer.notes.append(

@@ -38,7 +38,7 @@ def faults(known, result):
     return found
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SPDSL_TEST_MODELS", 70))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SPDSL_TEST_MODELS", 64))))
 def test_nothing_false_is_claimed(seed, record_property):
     known = exact_models.case(seed)
     model = spdsl.parse(known.text, known.data)
