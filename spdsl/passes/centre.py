@@ -20,6 +20,7 @@ OFFSET = 1e3  # how many times smaller numbers must become to be worth moving
 MOST_INTERCEPTS = 20
 LONG_COLUMN = 0.5  # of the rows; a column in fewer of them, such as a row's own slack, is left as it is
 LARGEST_DENSE = 2e6  # entries of a system that is solved directly
+SAMPLED_ROWS = 8
 STIFFNESS = 1e6  # of an equation with no constant, which should stay so
 
 
@@ -131,8 +132,11 @@ def _has_offset(rows: Affine, movable: Array) -> bool:
         return False
     if 0 < OFFSET * np.ptp(sizes) < sizes.max():
         return True
-    first = rows[[int(np.argmax(np.abs(rows.const)))]].without(~movable).merged()
-    return bool(sizes.max() > OFFSET * (first.count and np.abs(first.vals).min()) > 0)
+    # In a long row some coefficient is small by chance, but not in each of the rows with the largest constants.
+    leading = np.argsort(-np.abs(rows.const), kind="stable")[:SAMPLED_ROWS]
+    sample = rows[leading[2 * np.abs(rows.const[leading]) >= sizes.max()]].without(~movable).merged()
+    peaks = group_maxima(sample.cols, np.abs(sample.vals), len(movable), 0.0)[sample.cols[sample.rows == 0]]
+    return bool(len(peaks) and sizes.max() > OFFSET * peaks.min())
 
 
 def _least_squares(rows: Affine, index: Array, target: Array) -> Array:
