@@ -169,9 +169,9 @@ def compiling():
             "perspective",
             partial(by_hand.min_card, *data.values()),
         )
-    for count in (569, 5000):
-        data = dict(zip("XY", inputs.two_classes(count), strict=True))
-        cases[f"classifier, {count:,} x 30"] = (
+    for count, width in ((569, 30), (1500, 18), (5000, 30)):
+        data = {name: rows[:, :width] for name, rows in zip("XY", inputs.two_classes(count), strict=True)}
+        cases[f"classifier, {count:,} x {width}"] = (
             inputs.CLASSIFIER,
             data,
             "convex",

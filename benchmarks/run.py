@@ -33,7 +33,7 @@ GROUPS = {
         *(optima.sparse_pca, optima.tall, optima.wide, optima.portfolios),
         *(completion.completion, completion.covariance, completion.imputer),
         *(combinatorial.max_cut, combinatorial.change_points),
-        *(tools.components, tools.abess, tools.words, tools.sweep, tools.command_line),
+        *(tools.components, tools.abess, tools.words, tools.sweep, tools.with_data, tools.command_line),
     )
 }
 

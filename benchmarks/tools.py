@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import inputs
@@ -107,6 +108,23 @@ def sweep():
         "3x",
         [race("gasoline, 50 penalties", lambda: total(model(0.0).sweep(rho=penalties)), apart, 120, same(1e-4))],
     )
+
+
+def with_data():
+    group = Group("with_data in a loop, 20 solves", "3x")
+    for name, parameter, values in (
+        ("sparse_pca", "k", [2, 3, 4, 5] * 5),
+        ("best_subset", "k", [2, 3, 4, 5] * 5),
+        ("linear_classifier", "gamma", np.geomspace(0.1, 10, 20)),
+    ):
+        path, points = inputs.PROBLEMS / f"{name}.spd", [{parameter: value} for value in values]
+
+        def total(make, points=points):
+            return sum(make(point).solve().objective for point in points)
+
+        fresh = {"loading afresh": partial(total, partial(spdsl.load, path))}
+        group.rows.append(race(name, partial(total, spdsl.load(path).with_data), fresh, agree=same(1e-9)))
+    return group
 
 
 def command_line():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import pairwise
 
 import numpy as np
 
@@ -52,8 +52,10 @@ class Affine:
         parts = [part for part in parts if len(part)]
         if len(parts) < 2:
             return parts[0] if parts else Affine.constant([])
-        starts = accumulate(map(len, parts), initial=0)
-        rows = [part.rows + start if start else part.rows for part, start in zip(parts, starts, strict=False)]
+        rows, start, first = np.empty(sum(len(part.rows) for part in parts), dtype=np.intp), 0, 0
+        for part in parts:
+            np.add(part.rows, start, out=rows[first : first + len(part.rows)])
+            start, first = start + len(part), first + len(part.rows)
         const = np.concatenate([part.const for part in parts])
         return _joined(parts, rows, const, all(part.is_merged for part in parts))
 
@@ -64,7 +66,10 @@ class Affine:
         varying = [part for part in parts if part.count] or parts[:1]
         if len(varying) == 1:
             return varying[0].with_const(const)
-        joined = _joined(varying, [part.rows for part in varying], const)
+        has_data = any(isinstance(part, DenseAffine) and part.count > SMALL for part in varying)
+        if has_data and (whole := _side_by_side(varying, const)) is not None:
+            return whole
+        joined = _joined(varying, np.concatenate([part.rows for part in varying]), const)
         # Repeats would double at every step of a chain of sums.
         return (
             joined.merged() if joined.count > 32 and joined.count > 2 * len(joined) * len(joined.variables) else joined
@@ -111,6 +116,9 @@ class Affine:
     def _take(self, wanted: Array) -> "Affine":
         if not len(wanted):
             return Affine.constant([])
+        if self.is_merged and self.count > SMALL and wanted[0] >= 0 and (np.diff(wanted) == 1).all():  # a slice
+            own = slice(*np.searchsorted(self.rows, [wanted[0], wanted[-1] + 1]))
+            return Affine(self.rows[own] - wanted[0], self.cols[own], self.vals[own], self.const[wanted], True)
         order, starts = self._by_row
         counts = self.row_counts()[wanted]
         require_memory(BYTES_PER_ENTRY * float(counts.sum()), "this expression")
@@ -335,7 +343,33 @@ class DenseAffine(Affine):
         return result
 
 
-def _joined(parts: Sequence[Affine], rows: list[Array], const: Array, is_merged: bool = False) -> Affine:
-    require_memory(BYTES_PER_ENTRY * float(sum(map(len, rows))), "this expression")
+def _joined(parts: Sequence[Affine], rows: Array, const: Array, is_merged: bool = False) -> Affine:
+    require_memory(BYTES_PER_ENTRY * float(len(rows)), "this expression")
     cols, vals = np.concatenate([part.cols for part in parts]), np.concatenate([part.vals for part in parts])
-    return Affine(np.concatenate(rows), cols, vals, const, is_merged)
+    return Affine(rows, cols, vals, const, is_merged)
+
+
+def _side_by_side(parts: Sequence[Affine], const: Array) -> Affine | None:
+    """The sum with no sorting, if each part has equally many entries in every row, and its own range of unknowns."""
+    tables, height = [], len(const)
+    for part in parts:
+        if isinstance(part, DenseAffine) and part.is_merged:
+            tables.append((part.columns[None], part.block))
+        elif (own := part.merged()).count and not np.ptp(own.row_counts()):
+            cols = own.cols.reshape(height, -1)
+            tables.append((cols[:1] if (cols == cols[0]).all() else cols, own.vals.reshape(height, -1)))
+        else:
+            return None
+    tables.sort(key=lambda table: table[0].min())
+    if any(before.max() >= after.min() for (before, _), (after, _) in pairwise(tables)):
+        return None
+    is_dense, shape = all(len(cols) == 1 for cols, _ in tables), (height, sum(vals.shape[1] for _, vals in tables))
+    require_memory((8 if is_dense else BYTES_PER_ENTRY) * float(height) * shape[1], "this expression")
+    block = np.concatenate([vals for _, vals in tables], axis=1, out=np.empty(shape))
+    if is_dense:
+        return DenseAffine(block, np.concatenate([cols[0] for cols, _ in tables]), const)
+    spread = [np.broadcast_to(cols, vals.shape) for cols, vals in tables]
+    columns = np.concatenate(spread, axis=1, out=np.empty(shape, dtype=np.intp)).ravel()
+    rows, vals = np.repeat(np.arange(height), block.shape[1]), block.ravel()
+    kept = slice(None) if vals.all() else vals != 0
+    return Affine(rows[kept], columns[kept], vals[kept], const, is_merged=True)

@@ -11,6 +11,7 @@ from spdsl.conic.cones import Cones
 from spdsl.conic.program import Block, ConeProgram
 
 ROUNDS = 12
+LONG_ROW, COSTLY = 100, 100_000  # coefficients in a row, and in a program
 OUTWARD = 1e-13  # of a row's terms: covers the rounding in its sum
 
 _last_box: WeakKeyDictionary[ConeProgram, tuple[float, tuple[Array, Array]]] = WeakKeyDictionary()
@@ -66,6 +67,10 @@ def implied_box(program: ConeProgram, ceiling: float = np.inf) -> tuple[Array, A
 def _implied_box(program: ConeProgram, ceiling: float) -> tuple[Array, Array]:
     zero = (program.box[0] == 0) & (program.box[1] == 0)
     program = replace(program, rows=program.rows.without(zero))
+    if program.rows.count > COSTLY and (short := _without_long_rows(program)).rows.count < program.rows.count / 2:
+        box = _implied_box(short, ceiling)
+        if np.isfinite(box).all():
+            return box
     rows = implied_rows(program)
     if np.isfinite(ceiling):
         objective = Affine.from_matrix(program.cost[None], np.arange(program.size)) + program.offset
@@ -76,6 +81,18 @@ def _implied_box(program: ConeProgram, ceiling: float) -> tuple[Array, Array]:
     if (sharper.const[sharper.row_counts() == 0] < 0).any():
         return np.ones(program.size), np.zeros(program.size)
     return tighten(Affine.stack([rows, sharper]), *box)
+
+
+def are_short(rows: Affine, lower: Array, upper: Array) -> Array:
+    """A row with many unknowns of either sign is costly to reason from, and seldom bounds any of them."""
+    return rows.without((lower >= 0) | (upper <= 0)).row_counts() <= LONG_ROW
+
+
+def _without_long_rows(program: ConeProgram) -> ConeProgram:
+    cones, kept = program.cones, are_short(program.rows, *program.box)
+    kept[cones.linear :] = True
+    fewer = replace(cones, zero=int(kept[: cones.zero].sum()), nonneg=int(kept[cones.zero : cones.linear].sum()))
+    return replace(program, rows=program.rows[np.flatnonzero(kept)], cones=fewer)
 
 
 def _implied_within(program: ConeProgram, box: tuple[Array, Array]) -> Affine:

@@ -11,25 +11,22 @@ from spdsl.base.arrays import EPS, ROUNDING, Array, dense, group_maxima
 from spdsl.base.clock import check_time
 from spdsl.conic.affine import Affine
 from spdsl.conic.duality import Bound
-from spdsl.conic.intervals import implied_rows, tighten
+from spdsl.conic.intervals import are_short, implied_rows, tighten
 from spdsl.passes import convex
 from spdsl.passes.form import Box, NormalForm
 from spdsl.passes.quadratic import Quadratic, complete_square
 
 LARGEST_ELLIPSOID = 1500
-LARGE_SYSTEM, LONG_ROW = 5000, 100  # coefficients
+LARGE_SYSTEM = 5000  # coefficients
 SAFETY = 1e-9
 NEGLIGIBLE = 1e-8  # of a bound: less than the digits that are shown of it
 
 
 def _without_long_rows(form: NormalForm) -> NormalForm:
-    """In a large system, a row with many unknowns of either sign is costly to reason from, and bounds none of them."""
     if form.equalities.count + form.inequalities.count < LARGE_SYSTEM:
         return form
-    signed = (form.lower >= 0) | (form.upper <= 0)
     kept = [
-        rows[np.flatnonzero(rows.without(signed).row_counts() <= LONG_ROW)]
-        for rows in (form.equalities, form.inequalities)
+        rows[np.flatnonzero(are_short(rows, form.lower, form.upper))] for rows in (form.equalities, form.inequalities)
     ]
     return replace(form, equalities=kept[0], inequalities=kept[1])
 

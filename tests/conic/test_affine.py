@@ -51,3 +51,16 @@ def test_a_dense_blocks_interval_is_that_of_its_entries():
     box = np.array([-np.inf, 0, 1, 7, -2, -np.inf]), np.array([3, np.inf, 2, 7, -1, np.inf])
     assert type(rows) is not Affine
     np.testing.assert_allclose(rows.interval(*box), rows.merged().interval(*box))
+
+
+@pytest.mark.parametrize("with_own_columns", [False, True])
+def test_a_data_matrix_is_summed_with_other_unknowns_without_sorting(with_own_columns):
+    random = np.random.default_rng(0)
+    data, weights = random.integers(-3, 4, (200, 30)).astype(float), random.normal(size=200)
+    parts = [Affine.of(np.full(200, 30)) * weights + 1.0, Affine.from_matrix(data, np.arange(30))]
+    expected = np.column_stack([data, weights, np.eye(200) * with_own_columns])
+    total = Affine.total(parts + [Affine.of(31 + np.arange(200))] * with_own_columns)
+    assert total.is_merged and isinstance(total, affine.DenseAffine) != with_own_columns and total.vals.all()
+    assert np.array_equal(total.dense(np.arange(231)), expected) and (total.const == 1).all()
+    assert np.array_equal(total[np.arange(50, 120)].dense(np.arange(231)), expected[50:120])
+    assert np.array_equal((total + total).dense(np.arange(231)), 2 * expected)
