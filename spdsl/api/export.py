@@ -20,7 +20,7 @@ from spdsl.solve.run import Run
 
 def in_own_sense(problem: Problem, program: ConeProgram) -> tuple[ConeProgram, bool]:
     """A minimisation in the model's units, turned to the model's sense; and whether that is to maximise."""
-    maximise = problem.form.report.scale < 0 and not problem.form.report.root
+    maximise = bool(problem.form.report.scale < 0) and not problem.form.report.root
     return replace(program, cost=-program.cost, offset=-program.offset) if maximise else program, maximise
 
 

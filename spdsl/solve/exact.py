@@ -16,6 +16,7 @@ from spdsl.relaxations.context import Context
 from spdsl.solve import mixed_form
 from spdsl.solve.run import DIVE_EFFORT, Run
 
+IMPROVING_EFFORT = 0.15  # for each heuristic: little beside the start of the solver's own process
 GAP_SHARE = 0.5  # of the gap, for the solver; the rest allows for its point being made exact
 TOLERANCE = 1e-6  # of a solver's bound: it must not be rounded up to the next possible value for less than this
 
@@ -82,6 +83,9 @@ def solve(run: Run) -> bool:
     try:
         if not mixed_form.obstacle(form, solver.quadratic):
             find_point(run)
+            is_quick = solver.punctual and run.plugins.survey.entries < mixed_integer.SMALL
+            for heuristic in () if is_quick else run.plugins.heuristics:
+                run.schedule.follow(heuristic.improve(state), IMPROVING_EFFORT)
         if state.ray:
             return True
         program = exact_model(run, solver.quadratic, refusal)

@@ -180,3 +180,9 @@ def test_one_that_comes_through_picos_serves_in_the_search_if_there_is_no_exact_
         pytest.skip("glpk is not installed")
     result = example("min_card").solve(solver="glpk")
     assert (result.status, result.objective) == ("optimal", 2) and "needs a bound on x" in result.notes[0]
+
+
+def test_a_norm_is_written_squared_with_the_way_back(tmp_path):
+    model = spdsl.parse("var x[3]\nmaximize 1 - 2 * ||x - [1; 2; 3]||_2\nsubject to card(x) <= 1")
+    model.export(path := tmp_path / "p.mps")
+    assert "optimum is 1.0 - sqrt(v)" in path.read_text() and by_scip(path) == approx(4 * 5, rel=1e-4)
