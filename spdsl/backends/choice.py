@@ -37,7 +37,7 @@ def named(solver: str) -> Backend:
     if backend := BACKENDS.get(solver) or LINEAR_BACKENDS.get(solver):
         return backend
     if solver == SCIP and has_scip():
-        hint = "use it in `solve` without --relax or --top, or give it the file that `spdsl export` writes"
+        hint = "it takes a whole model, in `solve` without --relax, --top, --resume or --jobs"
         raise ModelError("scip cannot solve a relaxation: it gives no dual point to prove the bound from", hint=hint)
     if solver == SCIP:
         raise ModelError("no solver named scip is installed", hint="pip install pyscipopt")

@@ -26,8 +26,7 @@ def applies(run: Run) -> bool:
     solver = run.options.solver
     return (
         solver in mixed_integer.SOLVERS
-        and not run.options.relax
-        and run.options.top == 1
+        and run.options.can_hand_over
         and (solver == "scip" or len(run.state.form.choices) > 0)
     )
 

@@ -58,7 +58,7 @@ class Options:
     def __post_init__(self) -> None:
         if self.relax is not None:
             check_name(self.relax)
-        takes_whole_model = self.solver == choice.SCIP and self.relax is None and self.top == 1 and choice.has_scip()
+        takes_whole_model = self.solver == choice.SCIP and self.can_hand_over and choice.has_scip()
         if self.solver not in (None, choice.NATIVE) and not takes_whole_model:
             choice.named(str(self.solver))
         for name, holds, should in (
@@ -78,6 +78,11 @@ class Options:
             raise ModelError("runners-up come from the search, which one relaxation leaves out", hint="drop --relax")
         if self.relax is not None and self.resume:
             raise ModelError("one relaxation has no search to resume", hint="drop --relax, or use --start")
+
+    @property
+    def can_hand_over(self) -> bool:
+        """Whether nothing is asked for that only spdsl's own search gives, so a mixed-integer solver may do it all."""
+        return self.relax is None and self.top == 1 and not self.resume and not self.is_parallel
 
     @property
     def is_parallel(self) -> bool:
