@@ -72,7 +72,7 @@ def abess():
 
 
 def words():
-    """abess takes a dense covariance, whose making is part of its time. Each side gives its first variance."""
+    """abess takes a dense covariance, whose making is part of its time. Each side gives its largest variance."""
     from abess.decomposition import SparsePCA as Theirs
 
     group = Group("Three components of 20 words, from sparse counts", "2x")
@@ -83,12 +83,13 @@ def words():
             sizes, mean = np.zeros((size, 3), dtype=int), counts.mean(axis=0)
             sizes[19] = 1
             matrix = (counts.T @ counts).toarray() / counts.shape[0] - np.outer(mean, mean) + 1e-12 * np.eye(size)
-            return np.var(counts @ Theirs(support_size=sizes).fit(Sigma=matrix, number=3).coef_[:, 0], ddof=1)
+            return np.var(counts @ Theirs(support_size=sizes).fit(Sigma=matrix, number=3).coef_, axis=0, ddof=1).max()
 
         def ours(counts=counts):
             return SparsePCA(3, 20).fit(counts).explained_variance_[0]
 
-        group.rows.append(race(f"{documents:,} x {size:,}, {counts.nnz:,} nonzeros", ours, {"abess": theirs}, 40))
+        case = f"{documents:,} x {size:,}, {counts.nnz:,} nonzeros"
+        group.rows.append(race(case, ours, {"abess": theirs}, 40, "a variance of {:.4g} against {:.4g}".format))
     return group
 
 

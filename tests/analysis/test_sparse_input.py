@@ -123,3 +123,12 @@ def test_a_large_sparse_matrix_is_never_dense(cli):
     assert most < 8 * shape[1] ** 2  # less than the covariance, and a third of the samples
     assert (fit.status_, listed[0]["status"], result.status) == (["optimal"], "optimal", "optimal")
     assert [listed[0]["variance"], result.objective, scores.var(ddof=1)] == approx([fit.explained_variance_[0]] * 3)
+
+
+def test_a_correlation_of_many_counts_stays_sparse():
+    """Sums of many equal terms round the same way each time, and the mean must still be known for one."""
+    random = np.random.default_rng(0)
+    places = random.integers(20_000, size=400_000), (4000 ** random.random(400_000)).astype(int) - 1
+    samples = sparse.csr_array((np.ones(400_000), places), shape=(20_000, 4000))
+    model = spdsl.parse(MODEL.format("x' * corr(A) * x", "card(x) <= 4"), {"A": samples})
+    assert isinstance(match(model.problem.form).problem.covariance, SparseCovariance)

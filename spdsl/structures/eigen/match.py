@@ -18,7 +18,7 @@ from spdsl.structures.eigen.eigenpairs import ENTRY_SECONDS, PRODUCT_SECONDS, be
 from spdsl.structures.eigen.sparse_covariance import SparseCovariance
 
 LARGEST_POSITIVE_PART = 4000  # variables; it is a second dense matrix
-SUM_ERROR = 1e-10  # what rounding may do to a sum over a million rows
+SUM_ERROR = 1e-9  # what rounding may do to a sum over a million rows
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -159,7 +159,7 @@ def _sparse_covariance(function: Quadratic, sign: float, index: Array, scale: Ar
     rows = diags_array(np.sqrt(np.abs(weights) / unit)) @ function.factor @ placed
     rows, taken = rows[weights > 0], rows[weights < 0].sum(axis=0)
     # If that row is `F'u` with `||u|| <= 1`, nothing negative is left. For a mean, u is level on the long rows.
-    sums, room = rows.sum(axis=0), diagonal + EPS
+    sums, room = rows.sum(axis=0), diagonal + EPS * len(index)  # within the covariance's own rounding
     level = (sums / room) @ taken / (rows.shape[0] + (sums / room) @ sums or 1.0)
     if (squared_length := level**2 * rows.shape[0] + np.square(taken - level * sums) @ (1 / room)) > 1 + SUM_ERROR:
         return None

@@ -13,7 +13,7 @@ from spdsl.structures.eigen.eigenpairs import ENTRY_SECONDS, begin
 
 LARGEST_DECOMPOSED = 1500  # variables; past this a full reduction takes longer than all the rest
 MOST_REMEMBERED = 60_000_000  # entries: half a gigabyte
-LANCZOS_TOLERANCE = 1e-5  # of the residual; an eigenvalue's error is about its square
+LANCZOS_TOLERANCE = 1e-3  # of the residual; an eigenvalue's error is about its square
 
 
 class SparseCovariance(Covariance):
