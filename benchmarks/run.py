@@ -17,8 +17,10 @@ os.environ["NUMBA_THREADING_LAYER"] = "workqueue"  # the only one that survives 
 
 import combinatorial  # noqa: E402
 import completion  # noqa: E402
+import field  # noqa: E402
 import optima  # noqa: E402
 import relaxations  # noqa: E402
+import specialists  # noqa: E402
 import tools  # noqa: E402
 
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
@@ -28,6 +30,7 @@ HEADER = (
 GROUPS = {
     each.__name__: each
     for each in (
+        *(specialists.leaps, specialists.ridge, specialists.logistic, specialists.boxed, field.thresholds),
         *(relaxations.dspca, relaxations.eigen, relaxations.perspective, relaxations.min_card, relaxations.classifier),
         *(relaxations.strong, relaxations.compiling, relaxations.convex, relaxations.through_picos),
         *(optima.sparse_pca, optima.tall, optima.wide, optima.portfolios),
@@ -61,8 +64,18 @@ def write(name, group):
     PAGE.write_text(before + HEADER + "".join(parts.get(each, "") for each in GROUPS) + "\n" + after, encoding="utf-8")
 
 
+def write_table(name, rows):
+    """It replaces the first table after the line that names it."""
+    before, mark, rest = PAGE.read_text(encoding="utf-8").partition(f"(`{name}`)")
+    rest = re.sub(r"(?m)(^\|.*\n)+", lambda _: "\n".join(rows) + "\n", rest, count=1)
+    PAGE.write_text(before + mark + rest, encoding="utf-8")
+
+
 if __name__ == "__main__":
-    for chosen in sys.argv[1:] or GROUPS:
+    for chosen in sys.argv[1:] or [*field.TABLES, *GROUPS]:
+        if chosen in field.TABLES:
+            write_table(chosen, field.TABLES[chosen]())
+            continue
         found = GROUPS[chosen]()
         print(f"{found.title}: {found.mean:.3g}x in the geometric mean\n", flush=True)
         write(chosen, found)

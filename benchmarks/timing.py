@@ -18,12 +18,21 @@ class Timed:
     finished: bool = True
 
 
+@dataclass
+class Clocked:
+    """From a peer in another program, which times its own work."""
+
+    seconds: float
+    value: object
+
+
 def _child(work, pipe):
     start, best, spent = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, float("inf"), 0.0
     for repeat in range(7):
         began = perf_counter()
         value = work()
-        best, spent = min(best, perf_counter() - began), spent + perf_counter() - began
+        own = value if isinstance(value, Clocked) else Clocked(perf_counter() - began, value)
+        best, spent, value = min(best, own.seconds), spent + perf_counter() - began, own.value
         grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - start
         pipe.send((best, value, max(grown, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) / 1024))
         if spent > REPEAT_SECONDS * (2 if repeat else 8):
