@@ -37,6 +37,7 @@ GROUPS = {
         *(completion.completion, completion.covariance, completion.imputer),
         *(combinatorial.max_cut, combinatorial.change_points),
         *(tools.components, tools.abess, tools.words, tools.sweep, tools.with_data, tools.command_line),
+        tools.two_processes,
     )
 }
 

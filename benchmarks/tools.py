@@ -128,6 +128,20 @@ def with_data():
     return group
 
 
+def two_processes():
+    """Searches of 20 s or more, in noise, where little can be pruned."""
+    random = np.random.default_rng(0)
+    cases = {
+        "best_subset": {"A": random.normal(size=(100, 70)), "y": random.normal(size=100), "k": 13},
+        "sparse_pca": {"Sigma": np.cov(random.normal(size=(120, 70))), "k": 12},
+    }
+    rows = []
+    for name, data in cases.items():
+        shared, alone = (inputs.solved(name, data, "optimal", time_limit=120, jobs=jobs) for jobs in (2, 1))
+        rows.append(race(f"{name}, k = {data['k']}", shared, {"one process": alone}, 120, same(1e-4)))
+    return Group("One search on two processes", "1.6x", rows)
+
+
 def command_line():
     def run(*command):
         return lambda: subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -157,7 +157,7 @@ class Schedule:
         try:
             if turn.tree:
                 turn.tree.leading = turn.tree is self.prover or turn.tree.relaxator.exact
-                self.advance(turn.tree, settings.SLICE)
+                self.advance(turn.tree, min(settings.SLICE * self.state.top, settings.LONGEST_SLICE))
                 return not turn.tree.finished
             assert turn.steps is not None
             if (step := next(turn.steps, None)) is not None:

@@ -16,6 +16,7 @@ LISTING_ACCURACY = 0.1  # of the gap, for a node that a listed point may stand f
 
 # The schedule
 SLICE = 2e-3  # effort in one turn; shorter turns would spend more on choosing than on working
+LONGEST_SLICE = 0.05  # a turn is as many times longer as there are points to list, since each has a leaf to close
 OPENING_EFFORT = 0.3  # for a heuristic's first points; a tree is far slower with no point, but must not wait long
 MOST_CHARGED = 0.3  # for a root that gives the best bound; or its tree would idle while the others caught up
 TRAILING = 0.3  # of its share goes to a tree whose bound is not the best, which may yet catch up

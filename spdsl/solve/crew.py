@@ -17,7 +17,7 @@ import numpy as np
 from spdsl.base.arrays import Array
 from spdsl.base.clock import Deadline, TimeIsUp
 from spdsl.base.errors import LimitError
-from spdsl.base.parallel import LOOK_SECONDS, TASKS_PER_WORKER, Workers, open_workers, process_count
+from spdsl.base.parallel import LOOK_SECONDS, Workers, open_workers, process_count
 from spdsl.base.threads import one_thread
 from spdsl.conic.duality import Bound
 from spdsl.passes.slack import Limit
@@ -33,6 +33,7 @@ HIRING_EFFORT = 0.3  # a shorter search would end before a worker had started
 TASK_EFFORT = 0.25  # long beside the cost of sending a task, and short enough for a better point to spread soon
 EFFORT_PER_BYTE = 5e-8  # is added for the model's data, which goes with each task to a process
 LONGEST_TASK = 20  # times its effort may be spent to finish a node that is begun, since that work cannot be sent back
+QUEUED = 3  # tasks for each worker, which must not run dry during one of this process's longer steps
 MOST_LENT = 32  # nodes in a task; many end at once
 MOST_HIRINGS = 3  # workers that are lost so often would be lost again
 
@@ -133,6 +134,7 @@ class Crew:
             state.ray = Ray(start, report.ray[1])
         for node, subtree in zip(nodes, report.subtrees, strict=True):
             tree.take_back(node, subtree and {**subtree, "headers": report.headers}, report.tag)
+        self.run.schedule.credit(tree)
 
     def _lend(self) -> None:
         """From the tree to which the schedule has given the most."""
@@ -142,7 +144,7 @@ class Crew:
             return
         workers = self._workers or self._hire()
         if perf_counter() - self._counted > LOOK_SECONDS:
-            self._slots, self._counted = TASKS_PER_WORKER * workers.count(), perf_counter()
+            self._slots, self._counted = QUEUED * workers.count(), perf_counter()
         whole = tree.form.lower, tree.form.upper
         while len(self._loans) < self._slots and (
             nodes := tree.lend(min(MOST_LENT, 1 + tree.spare // self._slots // 2))

@@ -70,7 +70,7 @@ class Plugins:
     def recipe_trees(self) -> list[Tree]:
         """One for independent blocks, and one for each recipe. A convex model needs only the first, which is exact."""
         found, solver = [], self.options.conic_solver
-        if not (solver or self.suffices) and (blocks := independent_blocks(self.form)):
+        if not (solver or self.suffices or self.form.ranked) and (blocks := independent_blocks(self.form)):
             found.append(self.tree(BlockRelaxator(blocks, self.state, partial(_for_block, self.options))))
         for name, recipe in table.RECIPES.items() if self.options.solver != choice.NATIVE and not self.suffices else ():
             if isinstance(draft := table.relax(name, Context(self.survey), draft=True), Relaxation):

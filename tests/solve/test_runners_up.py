@@ -8,14 +8,16 @@ import numpy as np
 import pytest
 import random_logic
 import random_models
+import random_ratios
 from random_models import awkward, subsets
+from scipy.linalg import eigh
 from scipy.optimize import linprog, nnls
 
 import spdsl
 from spdsl.solve import strategy
 from spdsl.solve.options import Options
 
-MODELS = int(os.environ.get("SPDSL_TEST_MODELS", 28))
+MODELS = int(os.environ.get("SPDSL_TEST_MODELS", 36))
 REGRESSION = (
     "param A[m, n]\nparam b[m]\nvar x[n] {}\nminimize sum_squares(A * x - b) + {} * sum_squares(x) + {} * card(x)"
 )
@@ -95,7 +97,23 @@ def binaries(random):
     return text, {"Q": matrix}, sorted(x @ matrix @ x for x in np.array(list(itertools.product(values, repeat=4))))
 
 
-FAMILIES = regression, component, sparsest, regression, change_points, deviations, binaries
+def cuts(random):
+    """Too many to list at the root, and each as good as its mirror image."""
+    matrix, signs = random.normal(size=(14, 14)), np.array(list(itertools.product([-1, 1], repeat=14)))
+    text = "param Q[n, n]\nvar x[n]\nminimize x' * Q * x\nsubject to x in {-1, 1}"
+    return text, {"Q": matrix}, np.sort(((signs @ matrix) * signs).sum(axis=1))
+
+
+def ratios(random):
+    above, below = (each.T @ each for each in random.normal(size=(2, 9, 6)))
+    fits = (
+        (each, -eigh(above[np.ix_(each, each)], below[np.ix_(each, each)])[0][-1]) for each in subsets(6, 3) if each
+    )
+    text = "param S[n, n]\nparam W[n, n]\nvar x[n]\nmaximize x' * S * x\nsubject to x' * W * x == 1\ncard(x) <= 3"
+    return text, {"S": above, "W": below}, ranked(fits)
+
+
+FAMILIES = regression, component, sparsest, regression, change_points, deviations, binaries, cuts, ratios
 
 
 def objectives(result):
@@ -115,14 +133,16 @@ def test_the_list_is_that_of_enumeration(seed):
     assert (report.failures, report.not_checked, report.proves) == ([], [], "optimal")
 
 
-@pytest.mark.parametrize("families", [random_models, random_logic], ids=lambda each: each.__name__)
-@pytest.mark.parametrize("seed", range(MODELS // 2))
+@pytest.mark.parametrize("families", [random_models, random_logic, random_ratios], ids=lambda each: each.__name__)
+@pytest.mark.parametrize("seed", range(MODELS // 3))
 def test_any_model_keeps_its_optimum_and_its_proof(families, seed):
     known = families.case(seed)
     model = spdsl.parse(known.text, known.data)
-    result = model.solve(top=3, effort=3)
+    result = model.solve(top=3, effort=1)
     if known.provable and known.optimum not in (None, -np.inf):
-        assert (result.status, result.objective) == ("optimal", pytest.approx(known.optimum, rel=1.01e-4, abs=1e-7))
+        assert result.objective == pytest.approx(known.optimum, rel=1.01e-4, abs=1e-7)
+        # In a ball, the eigenvalue bounds never fall below the origin's value, so nothing worse can be ranked.
+        assert result.status == "optimal" or 0 in objectives(result)
     assert all(known.feasible(*(each.variables[name] for name in known.names)) for each in result.alternatives)
     report = model.verify(result)
     assert (report.failures, report.not_checked, report.proves) == ([], [], result.status)

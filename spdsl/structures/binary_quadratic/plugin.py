@@ -17,6 +17,7 @@ from spdsl.structures.contract import Decline, Memory, Structure
 @dataclass(frozen=True, eq=False)
 class BinaryQuadratic(Structure):
     name = "binary_quadratic"
+    keeps_runners_up = True
     spins: Spins
 
     @classmethod

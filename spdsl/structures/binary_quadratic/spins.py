@@ -84,7 +84,7 @@ class Spins:
         """If turning all the spins over changes nothing, a half of the root that holds its least value."""
         form, unknown = self.form, self.unknowns[spin - 1]
         is_root = ((box[0] == form.lower) & (box[1] == form.upper))[form.choices].all()
-        if not (self.whole and is_root and self.equations == len(self.rows)):
+        if form.ranked or not (self.whole and is_root and self.equations == len(self.rows)):
             return None
         is_even = not self.matrix[0].any() and self.rows.cols.all()
         return Change.of(unknown, lower=form.upper[unknown]) if is_even else None

@@ -158,7 +158,8 @@ class PivotRelaxator(Relaxator):
 
     def _conclude(self, progress: _Progress, test: PivotTest, solved: NodeBound) -> None:
         node, count, value = progress.node, progress.count, progress.value
-        solved.parts = [Part(node.change_for(*part)) for part in test.hand_back()]
+        # The widest part goes first: it is the one that splits again, which keeps workers supplied.
+        solved.parts = [Part(node.change_for(held, rest), -len(rest)) for held, rest in test.hand_back()[::-1]]
         progress.tests.append({"count": count, "value": value, "record": np.array(test.record, np.int32)})
         progress.test = None
         if solved.parts:

@@ -34,6 +34,7 @@ START_EFFORT, ENTRY_EFFORT = 6e-4, 1e-8
 @dataclass(frozen=True, eq=False)
 class Ratio(Structure):
     name = "ratio"
+    keeps_runners_up = True
     sphere: Ellipsoids
 
     @classmethod
