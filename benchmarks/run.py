@@ -21,6 +21,7 @@ import field  # noqa: E402
 import optima  # noqa: E402
 import relaxations  # noqa: E402
 import specialists  # noqa: E402
+import subsets  # noqa: E402
 import tools  # noqa: E402
 
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
@@ -38,6 +39,7 @@ GROUPS = {
         *(combinatorial.max_cut, combinatorial.change_points),
         *(tools.components, tools.abess, tools.words, tools.sweep, tools.with_data, tools.command_line),
         tools.two_processes,
+        *(subsets.subset_paths, subsets.logistic_subsets, subsets.nested),
     )
 }
 

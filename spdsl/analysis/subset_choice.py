@@ -13,7 +13,7 @@ from spdsl.analysis.subset_paths import Stepper
 from spdsl.analysis.subsets import Subset, SubsetProblem, solved
 from spdsl.base.arrays import Array
 from spdsl.base.clock import Deadline
-from spdsl.base.errors import DataError, ModelError
+from spdsl.base.errors import DataError, ModelError, SolveError
 from spdsl.base.threads import one_thread
 from spdsl.data.preprocess import usable_scale
 from spdsl.solve.options import Options
@@ -26,11 +26,13 @@ LOGISTIC_RIDGE = 1.0  # keeps the coefficients finite where the classes are sepa
 RIDGE_SHARES = (0.0, 0.01, 0.1)
 AMPLE_SAMPLES = 5  # for each column; with so many there is little noise to fit, and no ridge is tried
 HELD_OUT, MOST_REPEATS = 200, 3  # the folds are shuffled again until they have made so many predictions
-DOUBT = 0.5  # standard errors by which a plainer fit may trail the best and still be chosen
+# Standard errors by which a plainer fit may trail the best and still be chosen. Shrinkage, and a spare predictor under
+# it, can do little harm, so they need less evidence.
+DOUBT, DOUBT_WITH_SHRINKAGE = 1.0, 0.5
 # In nominal seconds.
 ROW_EFFORT, CHOSEN_EFFORT, GIVEN_EFFORT = 0.05, 0.5, 3.0
 LEAST_SECONDS = 0.01  # for a solve, which with a start is enough to return it
-CHOICE_SHARE = 0.25  # of a time limit, for the folds; and again for the path
+FOLDS_SHARE, PATH_SHARE = 0.75, 0.25  # of the time that is left; a sound choice matters more than a proof
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -112,7 +114,7 @@ def select_subset(problem: SubsetProblem, splits: Sequence[Fold], wishes: Wishes
     problem = replace(problem, values=problem.values / scale)
     counts, ridges = _candidates(problem, wishes)
     with one_thread():
-        errors = _HeldOut(problem, splits, counts, ridges, deadline.share(CHOICE_SHARE))
+        errors = _HeldOut(problem, splits, counts, ridges, deadline.share(FOLDS_SHARE))
     shrunk, at = errors.choice(counts, wishes.nonzeros)
 
     paths = {}
@@ -149,11 +151,11 @@ def _path(
             effort = GIVEN_EFFORT if wishes.nonzeros or wishes.top > 1 else CHOSEN_EFFORT
             effort, share, top = (
                 np.inf if wishes.time_limit else effort,
-                1 - CHOICE_SHARE * (count < counts[-1]),
+                1 - PATH_SHARE * (count < counts[-1]),
                 wishes.top,
             )
         elif (is_easy or count == counts[-1]) and not deadline.passed:
-            effort, share, top = ROW_EFFORT, CHOICE_SHARE / len(counts), 1
+            effort, share, top = ROW_EFFORT, PATH_SHARE / len(counts), 1
         else:
             continue
         seconds = max(share * deadline.remaining, LEAST_SECONDS)
@@ -201,11 +203,11 @@ class _HeldOut:
         losses: list[Any] = []
         weights, self._logistic = [], problem.logistic
         for train, test in splits:
-            if deadline.passed and losses:
-                break
             learning, held = problem.of_rows(train), problem.of_rows(test)
-            steppers = [Stepper(replace(learning, ridge=ridge), Deadline()) for ridge in ridges]
+            steppers = [Stepper(replace(learning, ridge=ridge), deadline) for ridge in ridges]
             fits = [[each.empty, *each.path(counts)] for each in steppers]
+            if deadline.passed:
+                break
             losses.append([[held.weights @ held.losses(fit(held.values)) for fit in path] for path in fits])
             weights.append(held.weights.sum())
         self.weights = np.array(weights)
@@ -219,21 +221,25 @@ class _HeldOut:
         variance = np.average((losses - mean) ** 2, axis=0, weights=self.weights)
         return mean, np.sqrt(variance / max(1, self._independent - 1))
 
-    def _plainest(self, losses: Array) -> int:
+    def _plainest(self, losses: Array, doubt: float) -> int:
         """The first column that is not clearly worse, fold by fold, than the best."""
         means = self._mean(losses)[0]
         excess, error = self._mean(losses - losses[:, [means.argmin()]])
         rounding = 1e-20 * self.losses[:, 0, 0].mean()  # exact fits tie
-        return int(np.argmax(excess <= DOUBT * error + rounding))
+        return int(np.argmax(excess <= doubt * error + rounding))
 
     def choice(self, counts: range, given: int | None) -> tuple[int, int]:
         """The places of the ridge and of the count."""
         if given:
             return 0, len(counts) - 1
+        if not len(self.weights):
+            raise SolveError(
+                "the time limit did not allow even one fold", hint="raise it, or give the number of nonzeros"
+            )
         losses = self.losses[:, :, 1:]
         best = self._mean(losses)[0].argmin(axis=1)
-        shrunk = self._plainest(losses[:, np.arange(len(best)), best])
-        return shrunk, self._plainest(losses[:, shrunk])
+        shrunk = self._plainest(losses[:, np.arange(len(best)), best], DOUBT_WITH_SHRINKAGE)
+        return shrunk, self._plainest(losses[:, shrunk], DOUBT_WITH_SHRINKAGE if shrunk else DOUBT)
 
     def summary(self, ridge: int, place: int) -> tuple[float | None, float | None]:
         if not len(self.weights):

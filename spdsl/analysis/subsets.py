@@ -11,6 +11,9 @@ from spdsl.base.arrays import Array
 from spdsl.base.errors import SolveError
 from spdsl.solve.options import USUAL_GAP
 
+# A conic solver's effort is counted only once it returns, so a counted effort has a time limit too, far beyond it.
+OVERRUN, SPARE_SECONDS = 8.0, 5.0
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Subset:
@@ -100,6 +103,7 @@ def solved(
     if start:
         point = {"beta": start.coefficients[free], "forced": start.coefficients[forced], "level": start(problem.mean)}
         point = {name: point[name] for name in model.problem.model.variables}
+    time_limit = min(time_limit, SPARE_SECONDS + OVERRUN * effort)
     result = model.solve(gap=gap, time_limit=time_limit, seed=seed, effort=effort, top=top, start=point)
     if result.interrupted:
         raise KeyboardInterrupt

@@ -124,7 +124,7 @@ def _weights(marks: Marks | None, rows: Array) -> Array:
 def _remarks(found: Selection, wishes: Wishes, problem: SubsetProblem) -> list[str]:
     chosen, notes = found.chosen, list(found.notes)
     if chosen.cv_error is None or found.empty_error is None:
-        notes.append("there are too few samples for that many folds, so nothing is cross-validated")
+        notes += [] if notes else ["there are too few samples for that many folds, so nothing is cross-validated"]
     elif chosen.cv_error >= found.empty_error and chosen.count > len(problem.kept):
         notes.append(
             f"on held-out samples the chosen predictors gain nothing: the error without is {found.empty_error:.4g}"
