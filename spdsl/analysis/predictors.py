@@ -10,7 +10,6 @@ from spdsl.analysis.fits import Fit
 from spdsl.analysis.preparation import Features, Preparation
 from spdsl.analysis.response import Response, levels_of
 from spdsl.analysis.steps import Steps, Treatment, learnt, treated
-from spdsl.analysis.subsets import Subset
 from spdsl.base.arrays import Array
 from spdsl.base.errors import DataError, suggestion
 from spdsl.base.limits import require_memory
@@ -18,6 +17,7 @@ from spdsl.data.marks import column_marks
 from spdsl.data.samples import Samples
 from spdsl.data.source import Source
 from spdsl.data.table import find_label
+from spdsl.structures.separable.subset_problem import Subset
 
 # Text with more levels, or fewer samples for each, is taken for names or remarks.
 MOST_LEVELS, SAMPLES_PER_LEVEL = 50, 3

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spdsl.analysis.subset_paths import probability
 from spdsl.base.arrays import Array
 from spdsl.base.errors import DataError, suggestion
 from spdsl.data.marks import Marks
 from spdsl.data.source import Source
 from spdsl.data.table import find_label
+from spdsl.structures.separable.stepper import probability
 
 NO_LEVEL = "(missing)"
 

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from spdsl.analysis.folds import Fold, folds, plain_folds
-from spdsl.analysis.subset_paths import Stepper
-from spdsl.analysis.subsets import Subset, SubsetProblem, solved
+from spdsl.analysis.subsets import solved
 from spdsl.base.arrays import Array
 from spdsl.base.clock import Deadline
 from spdsl.base.errors import DataError, ModelError, SolveError
 from spdsl.base.threads import one_thread
 from spdsl.data.preprocess import usable_scale
 from spdsl.solve.options import Options
+from spdsl.structures.separable.stepper import Stepper
+from spdsl.structures.separable.subset_problem import Subset, SubsetProblem
 
 USUAL_MOST = 20  # predictors; beyond this a subset is no longer read as a list
 SAMPLES_PER_TERM = 2  # at the least, by default
@@ -143,7 +144,7 @@ def _path(
 ) -> list[Subset]:
     """Only the chosen count has a real search. Others get a brief one until that first fails, as does the last."""
     stepper, is_easy = Stepper(problem, deadline), True
-    path = stepper.there_and_back(counts)
+    path = list(dict(stepper.there_and_back(counts)).values())
     for place, count in enumerate(counts):
         if place:
             path[place] = min(path[place], stepper.improved(path[place - 1], count))

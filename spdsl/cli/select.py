@@ -9,7 +9,6 @@ from spdsl.analysis import subset_plots
 from spdsl.analysis.predictors import Predictors, predictors_in
 from spdsl.analysis.steps import steps_in
 from spdsl.analysis.subset_choice import Selection, Wishes, select_subset, shuffled_folds
-from spdsl.analysis.subsets import SubsetProblem
 from spdsl.base.arrays import Array
 from spdsl.base.errors import DataError, ModelError
 from spdsl.cli import progress
@@ -21,6 +20,7 @@ from spdsl.data.marks import Marks
 from spdsl.data.source import Source
 from spdsl.report.tables import aligned, figure, percent
 from spdsl.solve.answer import plain
+from spdsl.structures.separable.subset_problem import SubsetProblem
 
 TABLES, PLOTS = ("coefficients.csv", "path.csv", "predictions.csv"), ("path", "fitted")
 PATH_COLUMNS = ("nonzeros", "cv_error", "objective", "bound", "status")

@@ -13,8 +13,7 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 
 from spdsl.analysis import subset_plots
 from spdsl.analysis.subset_choice import GIVEN_EFFORT, Wishes, select_subset, shuffled_folds
-from spdsl.analysis.subset_paths import Stepper, probability, refit
-from spdsl.analysis.subsets import Subset, SubsetProblem, solved
+from spdsl.analysis.subsets import solved
 from spdsl.base.arrays import Array
 from spdsl.base.clock import Deadline
 from spdsl.base.errors import DataError, ModelError, suggestion
@@ -24,9 +23,10 @@ from spdsl.estimators.inputs import labels_of, new_samples, seed_of, validated
 from spdsl.report import figures
 from spdsl.report.tables import percent
 from spdsl.solve.options import USUAL_GAP, Options
+from spdsl.structures.separable.stepper import OVERSHOOT, Stepper, probability, refit
+from spdsl.structures.separable.subset_problem import Subset, SubsetProblem
 
 DEFAULT_NONZEROS = 5
-OVERSHOOT = 3  # predictors; dropping some from a larger subset finds what adding them misses
 
 
 class _OnSubset(BaseEstimator):
@@ -234,7 +234,7 @@ class BestSubsetClassifier(ClassifierMixin, _OnSubset):
         if not self.penalty:
             stepper = Stepper(problem, deadline)
             counts = range(len(problem.kept), min(count + OVERSHOOT, problem.term_count) + 1)
-            start = stepper.there_and_back(counts)[counts.index(count)]
+            start = dict(stepper.there_and_back(counts))[count]
         seconds, effort = max(deadline.remaining, 1e-3), np.inf if self.time_limit else GIVEN_EFFORT
         found = solved(problem, count, start, time_limit=seconds, effort=effort, gap=self.gap, top=self.top)
         exact = refit(problem, found.terms, found)  # a point within the gap has only half its digits right

@@ -8,11 +8,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, Transfo
 
 from spdsl.analysis.fit_files import read_fit
 from spdsl.analysis.fits import Fit
-from spdsl.analysis.subset_paths import probability
 from spdsl.base.arrays import Array
 from spdsl.base.files import PathLike
 from spdsl.data.read import as_table
 from spdsl.data.source import Request, Source
+from spdsl.structures.separable.stepper import probability
 
 
 class _Saved(BaseEstimator):

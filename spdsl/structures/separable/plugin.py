@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from spdsl.passes.form import NormalForm
-from spdsl.search.contract import Checker, Relaxator
+from spdsl.search.contract import Checker, Heuristic, Relaxator
 from spdsl.search.node import Certificate
 from spdsl.structures.contract import Decline, Memory, Structure
 from spdsl.structures.separable.checker import SeparableChecker
+from spdsl.structures.separable.logistic import LogisticSteps, is_logistic
 from spdsl.structures.separable.losses import SQUARE
 from spdsl.structures.separable.match import Matched, match
 from spdsl.structures.separable.relaxator import SeparableRelaxator
@@ -25,6 +26,9 @@ class Separable(Structure):
 
     def relaxators(self) -> list[Relaxator]:
         return [SeparableRelaxator(self.matched)]
+
+    def heuristics(self, seed: int) -> list[Heuristic]:
+        return [LogisticSteps(self.matched)] if is_logistic(self.matched) else []
 
     def engine(self, recipe: str) -> Relaxator | None:
         """Where the model states a diagonal for every entry under `card`, and no row bounds one."""

@@ -1,19 +1,20 @@
-"""Good subsets with no proof, for folds and as starts: stepwise selection with swaps, on the loss's quadratic model.
+"""Good subsets with no proof: stepwise selection with swaps, on the loss's quadratic model.
 
 For least squares on single columns the model is the problem itself. Otherwise it is formed at the present fit, with
 each category as the one column that its coefficients make, and it only ranks the moves.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from spdsl.analysis.subsets import Subset, SubsetProblem
 from spdsl.base.arrays import Array
 from spdsl.base.clock import Deadline
 from spdsl.structures.least_squares.regression import Regression, neighbours, single_moves, stepwise
+from spdsl.structures.separable.subset_problem import Subset, SubsetProblem
 
+OVERSHOOT = 3  # terms; dropping some from a larger subset finds what adding them misses
 ADDITIONS, SWAPS = 3, 8  # the moves that the model ranks best are tried on the loss itself, where it may be wrong
 DAMPING = 1e-14  # of the normal equations' diagonal, so that columns that repeat others do no harm
 SEPARATED = 1e-7  # a mean logistic loss; with no ridge it would go on falling for ever
@@ -42,14 +43,16 @@ class Stepper:
         for count in counts:
             yield (current := self.improved(current, count))
 
-    def there_and_back(self, counts: Sequence[int]) -> list[Subset]:
-        """The path, with each subset also sought from the next larger one."""
-        path = list(self.path(counts))
-        for at in reversed(range(len(path) - 1)):
-            if len((larger := path[at + 1]).terms) == counts[at] + 1 and not self.deadline.passed:
-                found = self.improved(self._without_weakest(larger), counts[at])
-                path[at] = min(path[at], found)
-        return path
+    def there_and_back(self, counts: range) -> Iterator[tuple[int, Subset]]:
+        """Each count with its subset: along the path, and again as each is sought from the next larger one."""
+        path = {}
+        for count, subset in zip(counts, self.path(counts), strict=True):
+            path[count] = subset
+            yield count, subset
+        for count in reversed(counts[:-1]):
+            if len(path[count + 1].terms) == count + 1 and not self.deadline.passed:
+                path[count] = min(path[count], self.improved(self._without_weakest(path[count + 1]), count))
+                yield count, path[count]
 
     def improved(self, current: Subset, count: int) -> Subset:
         """Grown to `count` terms, and then with swaps while they gain."""
@@ -84,7 +87,8 @@ class Stepper:
         roots, response = _working(problem, at(problem.values))
         columns, forced = problem.centred * roots[:, None], problem.columns_of(problem.kept)
         basis = _basis(np.column_stack([roots * problem.intercept, columns[:, forced]]))
-        matrix = columns[:, np.unique(problem.term_of, return_index=True)[1][self.free]]
+        firsts = np.unique(problem.term_of, return_index=True)[1][self.free]
+        matrix, ridge = columns[:, firsts], problem.ridges[firsts]
         if len(categories := np.flatnonzero(self._sizes[self.free] > 1)):
             fitted = _basis(np.column_stack([basis, columns[:, problem.columns_of(at.terms)]]))
             for place in categories:
@@ -92,15 +96,16 @@ class Stepper:
                 block, direction = columns[:, own], at.coefficients[own]
                 if not direction.any():  # what they would be, were it to join
                     fresh = block - fitted @ (fitted.T @ block)
-                    direction = _solution(fresh, problem.ridge, response @ fresh)
-                matrix[:, place] = block @ direction / (np.linalg.norm(direction) or 1.0)
+                    direction = _solution(fresh, problem.ridges[own], response @ fresh)
+                direction = direction / (np.linalg.norm(direction) or 1.0)
+                matrix[:, place], ridge[place] = block @ direction, problem.ridges[own] @ direction**2
         whole = np.einsum("ij,ij->j", matrix, matrix)
         matrix -= basis @ (basis.T @ matrix)
         matrix[:, np.einsum("ij,ij->j", matrix, matrix) <= NOTHING_LEFT**2 * whole] = 0.0
         return Regression(
             matrix=matrix,
             target=response - basis @ (response @ basis),
-            ridge=np.full(len(self.free), float(problem.ridge)),
+            ridge=ridge,
             penalty=0.0,
             budget=0,
             lengths=np.einsum("ij,ij->j", matrix, matrix),
@@ -111,7 +116,7 @@ def refit(problem: SubsetProblem, terms: Array, near: Subset | None = None) -> S
     """The best coefficients for these terms, by Newton's method. Least squares takes one step."""
     own = problem.columns_of(terms)
     columns = np.column_stack([problem.centred[:, own], np.full(len(problem.target), float(problem.intercept))])
-    ridges = np.append(np.full(len(own), problem.ridge), 0.0)
+    ridges = np.append(problem.ridges[own], 0.0)
 
     def objective(x: Array) -> float:
         return float(problem.weights @ problem.losses(columns @ x) + ridges @ x**2)
@@ -152,7 +157,7 @@ def _working(problem: SubsetProblem, predictions: Array) -> tuple[Array, Array]:
     return roots, roots * (predictions + problem.target * miss / curvature)
 
 
-def _solution(columns: Array, ridges: Array | float, right_side: Array) -> Array:
+def _solution(columns: Array, ridges: Array, right_side: Array) -> Array:
     """Of the normal equations."""
     gram = columns.T @ columns
     gram.flat[:: len(gram) + 1] = gram.diagonal() * (1 + DAMPING) + ridges + 1e-300
