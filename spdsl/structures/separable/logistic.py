@@ -46,16 +46,11 @@ class LogisticSteps(Heuristic):
         )
         least = len(problem.kept)
         most = least - int(rows.offsets[rows.budget_row]) if rows.budget_row >= 0 else problem.term_count
-        wanted = most
-        if groups.prices.any():  # then the best point so far says roughly how many are worth their price
-            while state.best is None:
-                yield Step(STEP_EFFORT)
-            wanted = min(most, len(np.unique(matched.group_of[state.best.point[matched.index] != 0])))
-        counts = range(least, min(wanted + OVERSHOOT, problem.term_count) + 1)
-        if len(counts) > MOST_TERMS:
+        counts, price = range(least, min(most + OVERSHOOT, problem.term_count) + 1), groups.prices.max()
+        if len(counts) > MOST_TERMS and not price:
             return
         best = np.inf
-        for count, subset in Stepper(problem, state.deadline).there_and_back(counts):
+        for count, subset in Stepper(problem, state.deadline).there_and_back(counts[:MOST_TERMS], price):
             per_row = EFFORT_PER_ENTRY * len(matched.index) + EFFORT_PER_CHOSEN_ENTRY * count
             value, points = subset.objective + groups.prices[subset.terms].sum(), []
             if count <= most and value < best:

@@ -43,13 +43,22 @@ class Stepper:
         for count in counts:
             yield (current := self.improved(current, count))
 
-    def there_and_back(self, counts: range) -> Iterator[tuple[int, Subset]]:
-        """Each count with its subset: along the path, and again as each is sought from the next larger one."""
+    def there_and_back(self, counts: range, price: float = 0.0) -> Iterator[tuple[int, Subset]]:
+        """Each count with its subset: along the path, and again as each is sought from the next larger one.
+
+        It turns back early once the last few terms have not earned their `price`.
+        """
         path = {}
         for count, subset in zip(counts, self.path(counts), strict=True):
             path[count] = subset
             yield count, subset
-        for count in reversed(counts[:-1]):
+            if (
+                price
+                and (earlier := path.get(count - OVERSHOOT))
+                and earlier.objective - subset.objective < OVERSHOOT * price
+            ):
+                break
+        for count in reversed(list(path)[:-1]):
             if len(path[count + 1].terms) == count + 1 and not self.deadline.passed:
                 path[count] = min(path[count], self.improved(self._without_weakest(path[count + 1]), count))
                 yield count, path[count]
