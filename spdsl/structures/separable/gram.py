@@ -10,7 +10,7 @@ from spdsl.conic.affine import Affine
 from spdsl.passes.quadratic import Quadratic
 
 MOST_KEPT = 4e7  # entries of a wide one
-BATCH = 48  # rows take about twice as long as one, since the time goes on reading the factor
+BATCH = 16  # rows take little longer than a few, since the time goes on reading the factor; more would go unused
 LEAST_EIGENVALUE = 1e-12  # the square of a forgiven gradient, over this, is within the margin for rounding
 SECONDS_PER_PRODUCT = 3e-11  # a multiplication inside BLAS
 SECONDS_PER_READ = 6e-10  # of an entry that is not in the cache
