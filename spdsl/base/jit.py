@@ -49,9 +49,11 @@ def kernel(function: F, large: bool) -> F:
 
 
 def _through_numba(function: Any, arguments: tuple[Any, ...]) -> Callable[..., Any]:
-    from numba import njit, typeof
+    from numba import config, njit, typeof
     from numba.extending import register_jitable
 
+    if config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return function
     while _unregistered:
         called, reordered = _unregistered.pop()
         register_jitable(error_model="numpy", fastmath=reordered and REORDERED)(called)

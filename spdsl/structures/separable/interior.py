@@ -94,7 +94,7 @@ def solve(
     for k in range(total):
         active += pairs.dual[k] > 0
     while True:
-        value, conjugates = _evaluate(rows, columns, groups, at, curvatures)
+        value, conjugates = evaluate(rows, columns, groups, at, curvatures)
         bound = dual_bound(rows, columns, groups, x, v, conjugates, False, gradient, gains).bound
         value += (dot(gradient, x, count) - _row_terms(rows, columns, groups, at)) / 2
         gap = dot(pairs.slack, pairs.dual, total)
@@ -103,7 +103,7 @@ def solve(
             break
         steps += 1
         if _soften(rows, pairs, curvatures, system.softness, 2 * (count + many)):
-            products, formed = _row_products(columns, system, folded), formed + 1
+            products, formed = row_products(columns, system.softness, system.scratch, folded), formed + 1
         _assemble(rows, columns, groups, at, pairs, system, products)
         factorise(system.matrix, size, count, system.scratch)
         length = 1.0
@@ -140,7 +140,7 @@ def _row_terms(rows: Rows, columns: Columns, groups: Groups, at: Iterate) -> flo
 
 
 @helper
-def _evaluate(rows: Rows, columns: Columns, groups: Groups, at: Iterate, curvatures: Array) -> tuple[float, float]:
+def evaluate(rows: Rows, columns: Columns, groups: Groups, at: Iterate, curvatures: Array) -> tuple[float, float]:
     """The rows' values, and the smooth ones' slopes and curvatures.
 
     Returns the objective, but for its gram matrix and its cost; and the sum of the smooth losses' conjugates.
@@ -190,7 +190,7 @@ def _start(
             ratio = at.x[j] / before if groups.states[g] == OPEN else at.x[j]
             at.ratio[j] = min(max(ratio, lower + push), upper - push)
             at.x[j] = at.ratio[j] * at.u[g]
-    _evaluate(rows, columns, groups, at, curvatures)
+    evaluate(rows, columns, groups, at, curvatures)
     for i in range(rows.smooth, height):
         least, most, t, k = rows.least[i], rows.most[i], at.values[i], 2 * (count + many) + i - rows.smooth
         if (most - least) * rows.scales[i] < ELASTIC * scale:
@@ -230,12 +230,7 @@ def _start(
 def _soften(rows: Rows, pairs: Pairs, curvatures: Array, softness: Array, first: int) -> bool:
     """Bring the rows' softness up to date; but not the folded ones', if it has barely changed. Says if it had."""
     kinked, slack, dual = len(softness) - rows.smooth, pairs.slack, pairs.dual
-    change, total = 0.0, 0.0
-    for i in range(rows.smooth):
-        change, total = change + abs(curvatures[i] - 1 / softness[i]), total + curvatures[i]
-    changed = rows.folded > rows.smooth or not change <= STALE * total
-    for i in range(rows.smooth if changed else 0):
-        softness[i] = 1 / max(curvatures[i], 1e-200)
+    changed = refreshed(curvatures, softness, rows.smooth, rows.folded > rows.smooth)
     for i in range(rows.smooth, len(softness)):
         k = first + i - rows.smooth
         softness[i] = rows.weights[i] + dual[k] / slack[k] + dual[k + kinked] / slack[k + kinked]
@@ -243,10 +238,21 @@ def _soften(rows: Rows, pairs: Pairs, curvatures: Array, softness: Array, first:
 
 
 @helper
-def _row_products(columns: Columns, system: System, folded: int) -> Array:
-    scaled, roots = np.empty((len(columns.cost), folded)), system.scratch
+def refreshed(curvatures: Array, softness: Array, smooth: int, always: bool) -> bool:
+    change, total = 0.0, 0.0
+    for i in range(smooth):
+        change, total = change + abs(curvatures[i] - 1 / softness[i]), total + curvatures[i]
+    changed = always or not change <= STALE * total
+    for i in range(smooth if changed else 0):
+        softness[i] = 1 / max(curvatures[i], 1e-200)
+    return changed
+
+
+@helper
+def row_products(columns: Columns, softness: Array, roots: Array, folded: int) -> Array:
+    scaled = np.empty((len(columns.cost), folded))
     for i in range(folded):
-        roots[i] = 1 / np.sqrt(system.softness[i])
+        roots[i] = 1 / np.sqrt(softness[i])
     for j in range(len(scaled)):
         source, target = columns.entries[j], scaled[j]
         for i in range(folded):

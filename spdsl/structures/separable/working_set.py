@@ -6,7 +6,7 @@ import numpy as np
 
 from spdsl.base.arrays import Array
 from spdsl.base.jit import helper
-from spdsl.structures.separable import coordinate, interior
+from spdsl.structures.separable import coordinate, interior, newton
 from spdsl.structures.separable.pricing import Priced, dual_bound
 from spdsl.structures.separable.problem import OFF, ON, OPEN, Columns, Groups, Rows, Targets, enough
 
@@ -47,6 +47,8 @@ def solve_round(
     converged, conjugates, effort = False, 0.0, 0.0
     if coordinate.applies(rows, part, part_groups):
         converged, effort = coordinate.solve(rows, part, part_groups, x, u, at.v, costs, targets)
+    elif newton.applies(rows, part):
+        converged, conjugates, effort = newton.solve(rows, part, part_groups, x, u, at.v, costs, targets)
     if not converged:
         conjugates, spent = interior.solve(rows, part, part_groups, x, u, at.v, costs, targets)
         effort += spent
