@@ -1,5 +1,6 @@
 """From a table's columns to the predictors of a subset problem, and from a subset back to those columns."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -37,9 +38,14 @@ class Predictors:
 
     @cached_property
     def names(self) -> list[str]:
-        """Of the terms."""
-        labels = self.samples.columns or [""] * len(self.places)
-        return [*(label or str(place + 1) for label, place in zip(labels, self.places, strict=True)), *self.categories]
+        """Of the terms. A label that is empty or repeated is told apart by its column's place."""
+        labels = self.samples.columns or ("",) * len(self.places)
+        uses = Counter(labels)
+        numeric = (
+            str(place + 1) if not label else label if uses[label] == 1 else f"{label} ({place + 1})"
+            for label, place in zip(labels, self.places, strict=True)
+        )
+        return [*numeric, *self.categories]
 
     @cached_property
     def term_of(self) -> Array:

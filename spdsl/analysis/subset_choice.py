@@ -16,7 +16,7 @@ from spdsl.base.errors import DataError, ModelError, SolveError
 from spdsl.base.threads import one_thread
 from spdsl.data.preprocess import usable_scale
 from spdsl.solve.options import Options
-from spdsl.structures.separable.stepper import Stepper
+from spdsl.structures.separable.stepper import OVERSHOOT, Stepper
 from spdsl.structures.separable.subset_problem import Subset, SubsetProblem
 
 USUAL_MOST = 20  # predictors; beyond this a subset is no longer read as a list
@@ -144,7 +144,8 @@ def _path(
 ) -> list[Subset]:
     """Only the chosen count has a real search. Others get a brief one until that first fails, as does the last."""
     stepper, is_easy = Stepper(problem, deadline), True
-    path = list(dict(stepper.there_and_back(counts)).values())
+    further = range(counts[0], min(counts[-1] + OVERSHOOT, problem.term_count) + 1)
+    path = list(dict(stepper.there_and_back(further)).values())[: len(counts)]
     for place, count in enumerate(counts):
         if place:
             path[place] = min(path[place], stepper.improved(path[place - 1], count))

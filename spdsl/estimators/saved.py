@@ -28,6 +28,8 @@ class _Saved(BaseEstimator):
 
     def _features(self, X: Any) -> Array:
         """For a subset, with the intercept and the categories' effects."""
+        if self.saved.response and hasattr(X, "select_dtypes"):  # pandas reads the levels True and False as numbers
+            X = X.astype({name: str for name in X.select_dtypes(bool) if name in self.saved.response.effects})
         source = Source(as_table(X, "X"), Request(path="X"), [])
         fit = self.saved.for_columns_of(source)
         features = fit.features(source.samples(fit.places_in(source), to_fit=False).gathered()[0])

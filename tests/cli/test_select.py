@@ -73,6 +73,14 @@ def test_two_classes_get_probabilities(cli):
     assert loaded.predict_proba(frame.iloc[:, :-1].to_numpy()) == approx(peer.predict_proba(chosen), abs=1e-5)
 
 
+def test_repeated_labels_and_truth_values(cli):
+    frame = TABLE[["age", "mass", "y"]].assign(south=TABLE.region == "south").rename(columns={"mass": "age"})
+    frame.to_csv("table.csv", index=False)
+    assert len(cli("select", "table.csv", "--target", "y", "--output", "fit", "--json").json["coefficients"]) == 3
+    expected = LinearRegression().fit(values := frame.drop(columns="y").to_numpy(float), frame.y).predict(values)
+    assert spdsl.load_fit("fit").predict(frame) == approx(expected)
+
+
 def test_a_table_of_categories_alone(cli):
     TABLE[["region", "y"]].to_csv("table.csv", index=False)
     assert cli("select", "table.csv", "--target", "y", "--output", "fit").status == 0
