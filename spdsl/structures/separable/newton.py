@@ -1,7 +1,7 @@
 """Proximal Newton steps, for smooth losses on many more rows than the working set has columns.
 
-The interior-point method is given the losses' quadratic model, so the rows are passed over two or three times at a node,
-and not at each of its steps.
+The interior-point method is given the losses' quadratic model, so the rows are passed over two or three times at a
+node, and not at each of its steps.
 """
 
 import numpy as np
