@@ -47,9 +47,9 @@ def _components(form: NormalForm) -> Array:
     rows = [form.equalities, form.inequalities, Affine.of(links.variable) + Affine.of(links.indicator)]
     rows += [] if function.factor is None else [_ties(function.factor, function.index)]
     rows += [together(row.function.index, row.function.linear.cols) for row in form.quadratics]
-    rows += [each.entries.sum() for each in form.semidefinite]
+    rows += [together(each.entries.variables) for each in form.semidefinite]
     for each in form.epigraphs:
-        tied = each.argument.scatter(each.atom.groups, each.atom.count) + Affine.of(each.output)
+        tied = _pattern(each.argument).scatter(each.atom.groups, each.atom.count) + Affine.of(each.output)
         rows.append(tied if each.atom.domain == "everywhere" else tied.sum())
     ties = Affine.stack(rows).without(form.lower == form.upper)
     if function.matrix is not None:
@@ -63,7 +63,12 @@ def _components(form: NormalForm) -> Array:
 def _ties(matrix: Matrix, index: Array) -> Affine:
     """The rows of a matrix; or only its first, if that ties all its columns."""
     is_full = isinstance(matrix, np.ndarray) and matrix[:1].all()
-    return Affine.from_matrix(matrix[:1] if is_full else matrix, index)
+    return _pattern(Affine.from_matrix(matrix[:1] if is_full else matrix, index))
+
+
+def _pattern(rows: Affine) -> Affine:
+    """With each coefficient 1, so that no tie cancels when rows are added, as a balanced design's columns would."""
+    return Affine(rows.rows, rows.cols, np.ones(len(rows.cols)), rows.const)
 
 
 def _block(form: NormalForm, labels: Array, number: int) -> Block:

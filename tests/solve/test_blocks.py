@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import random_side_constraints
 from pytest import approx
+from scipy.linalg import hadamard
 from searching import assert_solves, proof_of, started
 
 import spdsl
@@ -57,3 +58,12 @@ def test_the_blocks_alone_prove_the_enumerated_optimum(seed):
         proof["nodes"][0]["certificate"]["blocks"].pop()
         with pytest.raises(ValueError, match="shorter"):
             TreeChecker(form, proof).bound()
+
+
+@pytest.mark.parametrize("loss", ["||A * x - b||_inf", "max(abs(A * x - b))", "||A * x - b||_2 + 0 * x[1]"])
+def test_columns_that_sum_to_zero_stay_tied(loss):
+    design = hadamard(16)[:, 1:8] * 1.0
+    data = {"A": design[:, :6], "b": design @ [3, -2, 2, 4, 0, 1, 0.125]}
+    model = spdsl.parse(f"param A[m, n]\nparam b[m]\nvar x[n] integer\nminimize {loss}", data)
+    assert not independent_blocks(model.problem.form)
+    assert_solves(model, 0.5 if "_2" in loss else 0.125)  # what is left is orthogonal to every column
