@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 from random_models import least_norm
-from searching import assert_proves
+from searching import assert_proves, assert_solves
 
 import spdsl
 
@@ -117,3 +117,18 @@ def test_best_subset_on_smooth_spectra(seed, no_swaps, slices):
     )
     model = spdsl.parse(SUBSET, {"A": matrix, "b": target, "ridge": 0, "rho": 0, "k": 4})
     assert_proves(model, "least_squares/subsets", (triangles[:, -1, -1] ** 2).min())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_binary_may_stand_in_both_the_count_and_the_residual(seed):
+    random = np.random.default_rng(seed)
+    slopes, levels = random.normal(size=(8, 4)), 0.2 * random.normal(size=(8, 4))
+    b = slopes @ [1, 2, 0, 0] + levels @ [1, 1, 0, 0] + 0.1 * random.normal(size=8)
+    fewest = min(
+        sum(z)
+        for z in itertools.product((0, 1), repeat=4)
+        if np.linalg.norm((np.eye(8) - (slopes * z) @ np.linalg.pinv(slopes * z)) @ (b - levels @ z)) <= 0.5
+    )
+    text = """param A[m, n]\nparam B[m, n]\nparam b[m]\nvar x[n]\nvar z[n] binary
+        minimize sum(z)\nsubject to ||A * x + B * z - b||_2 <= 0.5\nz == 0 => x == 0"""
+    assert_solves(spdsl.parse(text, {"A": slopes, "B": levels, "b": b}), fewest)

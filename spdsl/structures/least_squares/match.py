@@ -153,7 +153,8 @@ def match(form: NormalForm) -> Squares | Decline:
     if not (own[wider] >= 0).any() or (function.is_diagonal and not rows.const.any() and not rest.count):
         return Decline("no entry under card stands in a square or an equation")
     matrix, target, weights, ridge = np.zeros((0, len(index))), np.zeros(0), np.zeros(0), function.diagonal
-    if not function.plainly_convex or form.mask(index)[rest.cols].any():
+    # The objective's terms may join its own squares, but not those of a constraint.
+    if ball is None and (not function.plainly_convex or form.mask(index)[rest.cols].any()):
         assert function.squares is not None
         residuals, rest = function.squares
         residuals, rest = complete_square(residuals.dense(index), index, residuals.const, rest)
