@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from spdsl.backends import driver
+from spdsl.backends import driver, tall
 from spdsl.base.arrays import Array, group_sums, largest
 from spdsl.base.clock import Deadline
 from spdsl.conic.cones import triangle
@@ -71,6 +71,8 @@ def _with_cuts(
 
 
 def solve(program: ConeProgram, solver: str | None, deadline: Deadline, accuracy: float) -> driver.Solution:
+    if not program.lazy_rows.any() and (found := tall.solve(program, solver, deadline, accuracy)):
+        return found
     if (cuts := Cuts(program)).lazy.sum() >= FEWEST_LAZY_ROWS:
         return _with_cuts(program, cuts, lambda part, goal: driver.solve(part, solver, deadline, goal), accuracy)
     asleep = lazy = program.lazy_rows & ~cuts.lazy

@@ -35,6 +35,7 @@ ATTAINED = 1e-6  # relative: a point this near its support's bound is the best o
 BETTER = 1e-9  # relative: a smaller gain is not worth judging
 ZERO = 1e-7  # of the largest: a solver's entry this small does not count as used
 STRIKES = 3  # failures, beyond its successes, after which a relaxator that leaves constraints out is no longer asked
+MOST_FITTED = 200_000  # coefficients; fitting units to more takes a good part of a solve
 LOCAL_TRIES = 3
 MOST_REMEMBERED = 20_000_000  # numbers
 
@@ -54,7 +55,8 @@ class Refits:
     @cached_property
     def units(self) -> Array:
         """A typical size for each of the form's unknowns."""
-        if len(self.form.choices) and self.form.convex_apart_from_choices and not self.form.semidefinite:
+        is_plain = len(self.form.choices) and not self.form.semidefinite
+        if self.form.convex_apart_from_choices and (is_plain or self.form.inequalities.count > MOST_FITTED):
             return typical_sizes(self.form)
         objective = self.form.convex_apart_from_choices or self.form.objective.is_linear
         return by_coefficients(convex.convex_part(self.form, objective=objective)).columns[: self.form.size]

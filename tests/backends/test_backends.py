@@ -11,7 +11,7 @@ from pytest import approx
 import spdsl
 from spdsl.backends import child, choice, driver
 from spdsl.backends.contract import Raw, Settings
-from spdsl.base.clock import Deadline
+from spdsl.base.clock import NEVER, Deadline
 from spdsl.conic.affine import Affine
 from spdsl.conic.duality import DualPoint
 from spdsl.conic.program import Builder
@@ -118,3 +118,19 @@ def test_a_failing_recipe_does_not_cost_the_table(monkeypatch, example):
     with_backend(monkeypatch, lambda program, settings: 1 / 0)
     rows = example("sparse_pca").compare("dspca,shor", "clarabel")
     assert [row.objective is not None and "ZeroDivisionError" in " ".join(row.notes) for row in rows] == [True, True]
+
+
+@pytest.mark.parametrize(("loss", "gains"), [("sum(pos(1 - y .* (A * x)))", True), ("||A * x - y||_1", False)])
+def test_a_working_set_of_samples_gives_the_whole_programs_answer(loss, gains, monkeypatch):
+    from spdsl.backends import tall
+
+    random = np.random.default_rng(0)
+    samples = random.normal(size=(2000, 12))
+    data = {"A": samples, "y": np.sign(samples[:, 0] + 0.1 * random.normal(size=2000))}
+    model = spdsl.parse(f"param A[m, n]\nparam y[m]\nvar x[n]\nminimize ||x||_2 + {loss}", data)
+    assert (tall.solve(model.compile("convex").conic(), None, NEVER, 1e-6) is not None) == gains
+    result = model.solve()
+    monkeypatch.setattr(tall, "FEWEST_ROWS", 10**9)
+    assert result.status == "optimal" and result.objective == pytest.approx(model.solve().objective, rel=1e-6)
+    report = model.verify(result)
+    assert report.proves == "optimal" and not any("again" in line for line in report.checked)
