@@ -311,8 +311,20 @@ class DenseAffine(Affine):
         require_memory(8.0 * len(wanted) * len(self.columns), "this expression")
         return DenseAffine(self.block[wanted], self.columns, self.const[wanted])
 
+    def merged(self) -> Affine:
+        return self if self.is_merged and self.count > SMALL and self._is_full else super().merged()
+
+    def without(self, dropped: Array) -> Affine:
+        if not dropped.any() or not (gone := dropped[self.columns]).any():
+            return self
+        return Affine.constant(self.const) if gone.all() else super().without(dropped)
+
     def row_counts(self) -> Array:
-        return np.count_nonzero(self.block, axis=1)
+        return np.full(len(self), len(self.columns)) if self._is_full else np.count_nonzero(self.block, axis=1)
+
+    @cached_property
+    def _is_full(self) -> bool:
+        return bool(self.block.all())
 
     def as_variables(self) -> Array | None:
         return self.merged().as_variables() if np.count_nonzero(self.block[:1]) == 1 else None

@@ -30,8 +30,10 @@ def centred(form: NormalForm) -> NormalForm:
     if not movable.any() or form.outer_products:
         return form
     origin, is_moved = form.origin or Affine.constant(np.zeros(form.own)), np.zeros(form.own, dtype=bool)
-    for find in (_intercepts, _shift):
-        if (move := find(form, movable)) is not None:
+    for find in (_intercepts, _shift, _shift):  # the first shift may move only the long columns
+        if (move := find(form, movable)) is None and find is _shift:
+            break
+        if move is not None:
             form, origin = _moved(form, move), _substituted(origin, move) + move
             is_moved |= (move.row_counts() > 0) | (move.const != 0)
     if not (moved := int(is_moved.sum())):

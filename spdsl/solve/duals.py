@@ -27,6 +27,7 @@ from spdsl.syntax import tree
 
 ACCURACY = 1e-8  # of the objective; a multiplier of a curved model is good to about the root of this
 USABLE = 1e-5
+ZERO = 1e-9  # an objective of the normal form below this has no relative gap to ask for
 NOISE = 1e-7  # of the objective: a constraint whose whole size is worth less than this does not bind
 
 
@@ -93,9 +94,14 @@ def _rates(
         centred(normalise(model)),
         {**variables, **{rise.name: np.zeros(rise.size) for rise in rises.values()}},
     )
-    program = convex_part(form).restricted(*_support(model, form, values))
+    program = convex_part(form).restricted(*(box := _support(model, form, values)))
     found = driver.solve(program, deadline=deadline, accuracy=ACCURACY)
-    if found.certificate is None or found.point is None or not found.error <= USABLE:
+    # The solver's own error is a share of the data's scale, which may be far above the objective.
+    ours = form.objective.at(form.completed(np.clip(form.point_of(values), *box)))
+    is_close = found.value - found.bound.value <= max(
+        USABLE * abs(found.value), NOISE * found.unit * (abs(ours) < ZERO)
+    )
+    if found.certificate is None or found.point is None or not (found.error <= USABLE and is_close):
         raise SolveError("the time limit was reached" if deadline.passed else "the solver did not converge")
     slopes, at, report = found.certificate.function(program).residual, Evaluation(model.roots, values), form.report
     scale = report.scale / (2 * np.sqrt(found.value)) if report.root else report.scale
