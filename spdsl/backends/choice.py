@@ -22,6 +22,7 @@ NATIVE = "native"
 SCIP = "scip"  # it gives no dual point, so it takes whole models and no relaxation
 MEMORY_MARGIN = 1.3
 SLOW_SECONDS = 3.0
+SCS_SECONDS = 5e-6  # for each cube of a block's side: some thousands of its steps
 
 
 def has_scip() -> bool:
@@ -51,7 +52,9 @@ def preference(program: ConeProgram) -> tuple[list[str], str]:
     side = program.cones.semidefinite.max(initial=0)
     if side >= 15:
         dense, sparse = dense_backend.seconds(program), BACKENDS["clarabel"].blind_seconds(program)
-        if dense < min(0.7 * sparse, SLOW_SECONDS) and not BACKENDS["dense"].refusal(program):
+        if dense < min(0.7 * sparse, max(SLOW_SECONDS, SCS_SECONDS * side**3)) and not BACKENDS["dense"].refusal(
+            program
+        ):
             return ["dense", "clarabel", "scs"], "dense normal equations suit this many unknowns and rows"
         if sparse > SLOW_SECONDS:
             return ["scs", "clarabel"], "an interior-point step would be slow at this size"

@@ -22,6 +22,7 @@ class Settings:
     tolerance: float
     seconds: float
     careful: bool = False  # a second try: prefer safe options to quick ones
+    thin: bool = False  # it may well have no interior, as with the dual of a lifted form
     # For a solver that can pause: whether a point and a dual are good enough already.
     suffices: Callable[[Array, Array], bool] | None = None
 

@@ -8,20 +8,30 @@ from collections.abc import Callable
 
 import numpy as np
 
+from spdsl.backends.congruences import Congruences
 from spdsl.backends.contract import FEASIBILITY, SECOND_ORDER, SEMIDEFINITE, Backend, Claim, Raw, Settings
 from spdsl.backends.nt_scaling import Scaling, identity
 from spdsl.base.arrays import Array, dense, group_maxima, peak
 from spdsl.base.clock import Deadline
 from spdsl.base.threads import one_thread
 from spdsl.conic.affine import Affine
-from spdsl.conic.cones import Cones, triangle, triangle_size
-from spdsl.conic.dualise import pivots
+from spdsl.conic.cones import Cones
+from spdsl.conic.dualise import dualise
 from spdsl.conic.presolve import standardise
 from spdsl.conic.program import ConeProgram
 
 MOST_STEPS = 80
 THREADED_FROM = 1500  # unknowns
 DIVERGED = 1e9
+WIDE_START = (
+    100.0  # once scaled; a first point that is smaller than the solution costs far more steps than a larger one
+)
+DAMPINGS: tuple[float, ...] = (
+    1e-13,
+    1e-11,
+    1e-9,
+    1e-7,
+)  # of the diagonal; the next is taken once a factorisation fails
 
 
 def _slacks(rows: Affine, cones: Cones, size: int) -> tuple[Array, Array, Array]:
@@ -63,10 +73,10 @@ class _NormalEquations:
         self.is_long = np.diff(scalar.indptr) > 0.05 * len(self.kept) + 5
         self.is_long[cones.linear :] = False
         self.long, self.short = scalar[self.is_long].toarray(), scalar[~self.is_long]
-        self.blocks = [kept[block].T.tocsr() for _, block in cones.blocks()]
+        self.blocks = [Congruences(kept[block].T.tocsr(), side) for side, block in cones.blocks()]
         self.anchor = self.equations.T @ self.equations if whole.zero else 0.0
 
-    def factor(self, scaling: Scaling) -> Callable[[Array, Array], tuple[Array, Array]]:
+    def factor(self, scaling: Scaling, damping: float) -> Callable[[Array, Array], tuple[Array, Array]]:
         from scipy.linalg import cho_factor, cho_solve
         from scipy.sparse import csr_array
 
@@ -88,8 +98,8 @@ class _NormalEquations:
             spread = spread.toarray() if spread.nnz > 0.02 * np.prod(spread.shape) else spread
             normal += dense(spread.T @ spread)
         for block, factor in zip(self.blocks, scaling.factors, strict=True):
-            normal += block @ (block @ _symmetric_kronecker(factor.T @ factor)).T
-        normal[np.diag_indices(len(normal))] *= 1 + 1e-13
+            block.add_to(normal, factor.T @ factor)
+        normal[np.diag_indices(len(normal))] *= 1 + damping
         normal[np.diag_indices(len(normal))] += 1e-13
         first = cho_factor(normal.T, lower=True, overwrite_a=True, check_finite=False)
         through = cho_solve(first, self.equations.T, check_finite=False)
@@ -109,16 +119,6 @@ class _NormalEquations:
         return solve
 
 
-def _symmetric_kronecker(matrix: Array) -> Array:
-    """`X -> M X M`, on packed matrices."""
-    i, j, weights = triangle(len(matrix))
-    at_i, at_j = matrix[:, i] * weights, matrix[:, j]
-    result = at_i[i] * at_j[j]
-    result += at_j[i] * at_i[j]
-    result *= (weights / 2)[:, None]
-    return result
-
-
 def solve(program: ConeProgram, settings: Settings) -> Raw:
     import scipy.linalg  # noqa: F401  (loaded first, so that its threads are limited too)
 
@@ -133,8 +133,10 @@ def _iterate(program: ConeProgram, system: _NormalEquations, settings: Settings)
     unit, equations = identity(cones), program.matrix[: program.cones.zero]
     fixed, const = np.split(program.rows.const, [program.cones.zero])
     degree = max(1, cones.nonneg + len(cones.heads) + int(cones.semidefinite.sum()))
-    x, y, slack, dual = np.zeros(program.size), np.zeros(len(fixed)), unit * max(1.0, peak(const)), unit.copy()
+    x, y, dual = np.zeros(program.size), np.zeros(len(fixed)), unit * (WIDE_START if settings.thin else 1.0)
+    slack = dual * max(1.0, peak(const))
     best, least, since = Raw("failed", message="no step was possible"), np.inf, 0
+    dampings = DAMPINGS
     for _ in range(MOST_STEPS):
         missed, off = system.matrix @ x + const - slack, equations @ x + fixed
         unpriced, gap = cost - system.transposed @ dual - y @ equations, float(slack @ dual)
@@ -154,7 +156,7 @@ def _iterate(program: ConeProgram, system: _NormalEquations, settings: Settings)
             break
         try:
             scaling = Scaling(cones, slack, dual)
-            newton = system.factor(scaling)
+            newton = system.factor(scaling, dampings[0])
             aim = -scaling.centre
             for corrected in (False, True):
                 dx, dy, primal_step = 0 * x, 0 * y, scaling.scaled(missed)
@@ -169,9 +171,14 @@ def _iterate(program: ConeProgram, system: _NormalEquations, settings: Settings)
                     primal_step = scaling.scaled(system.matrix @ dx + missed)
                 limits = scaling.inverse_step(primal_step), scaling.inverse_step(aim - primal_step)
                 if not corrected:
-                    centring = (1 - 1 / max(1.0, *limits)) ** 3 * gap / degree
+                    left = (1 - 1 / max(1.0, *limits)) ** 3
+                    if settings.thin:  # the residuals then fall no faster than the gap, or multipliers would run off
+                        missed, off, unpriced = (each * (1 - left) for each in (missed, off, unpriced))
+                    centring = left * gap / degree
                     aim = aim + scaling.divided(centring * unit - scaling.product(primal_step, aim - primal_step))
         except np.linalg.LinAlgError:
+            if dampings := dampings[1:]:
+                continue
             break
         forward, backward = (1 / max(1.0, limit / (0.9 + 0.09 / max(1.0, *limits))) for limit in limits)
         x, slack = x + forward * dx, slack + forward * (system.matrix @ dx + missed)
@@ -179,33 +186,27 @@ def _iterate(program: ConeProgram, system: _NormalEquations, settings: Settings)
     return best
 
 
-def _sizes(program: ConeProgram) -> tuple[float, float, float]:
-    """The unknowns that are left, the long rows, and the entries in the blocks' Kronecker products."""
+def _sizes(program: ConeProgram) -> tuple[float, float, float, float]:
+    """The unknowns that are left, the long rows; and the blocks' seconds for a step, and their bytes."""
     program = standardise(program).program
+    program = turned.program if (turned := dualise(program)) else program
     rows, cones = program.rows, program.cones
     size = program.size - len(_slacks(rows, cones, program.size)[0])
-    size = size if pivots(program) is None else len(rows) - program.size
-    packed = triangle_size(cones.semidefinite).astype(float)
-    return (
-        float(size),
-        float((rows.row_counts() > 0.05 * size + 5).sum() + cones.zero),
-        float(np.sum(packed * np.maximum(packed, size) + size**2)),
-    )
+    matrix = program.matrix.tocsr()
+    blocks = [Congruences(matrix[block].T.tocsr(), side) for side, block in cones.blocks()]
+    long = (rows.row_counts()[: cones.linear] > 0.05 * size + 5).sum() + cones.zero + len(cones.heads)
+    return float(size), float(long), sum(each.seconds for each in blocks), sum(each.memory for each in blocks)
 
 
 def _memory(program: ConeProgram) -> float:
-    size, long, kronecker = _sizes(program)
-    return 24 * size * (size + long) + 32 * kronecker + 100.0 * program.rows.count
+    size, long, _, blocks = _sizes(program)
+    return 40 * size * (size + long) + blocks + 100.0 * program.rows.count
 
 
 def seconds(program: ConeProgram) -> float:
     """A rough estimate for a whole solve."""
-    size, long, kronecker = _sizes(program)
-    per_block = (
-        5e-4 * len(program.cones.semidefinite)
-        + 2e-10 * size * program.rows[np.arange(program.cones.round_rows.stop, program.cones.rows)].count
-    )
-    return 20 * (1.5e-3 + per_block + (size**3 / 3 + long * size**2) / 3e10 + 6e-9 * kronecker + 3e-9 * size**2)
+    size, long, blocks, _ = _sizes(program)
+    return 20 * (1.5e-3 + blocks + (size**3 / 3 + long * size**2) / 3e10 + 3e-9 * size**2)
 
 
 BACKEND = Backend(

@@ -13,7 +13,7 @@ from spdsl.base.arrays import EPS, Array, peak
 from spdsl.base.clock import NEVER, Deadline
 from spdsl.conic import duality
 from spdsl.conic.cones import triangle_size
-from spdsl.conic.dualise import Dualised, dualise
+from spdsl.conic.dualise import MOST_UNTURNED, Dualised, dualise
 from spdsl.conic.duality import NO_BOUND, Bound, aimless
 from spdsl.conic.intervals import implied_box
 from spdsl.conic.presolve import Reduced, reduce, standardise
@@ -110,7 +110,7 @@ def solve(
             )
             if (best.settled(accuracy) and not (faint and persistent)) or best.bound.value >= enough > -np.inf:
                 return best
-            if small.rows.count > COSTLY_RETRY and best.error < min(100 * accuracy, max(accuracy, 1e-4)):
+            if _costly_to_retry(small) and best.error < min(100 * accuracy, max(accuracy, 1e-4)):
                 return best
             if attempt == 0 and known_scaling:
                 scaling = by_coefficients(small)
@@ -124,9 +124,17 @@ def solve(
     return best
 
 
+def _costly_to_retry(program: ConeProgram) -> bool:
+    return program.rows.count > COSTLY_RETRY or triangle_size(program.cones.semidefinite).sum() > MOST_UNTURNED
+
+
 def _box_matters(best: Solution, program: ConeProgram, accuracy: float) -> bool:
     """A bound above the solver's own optimum comes from the box, which the solver was not given."""
     has_box = (program.box[0] > program.lower).any() or (program.box[1] < program.upper).any()
+    if best.point is not None:  # only an end that it passes can have held the bound up
+        has_box = ((best.point < program.box[0]) & (program.box[0] > program.lower)).any() or (
+            (best.point > program.box[1]) & (program.box[1] < program.upper)
+        ).any()
     clearly_above = best.value + 10 * accuracy * max(abs(best.value), 1e-3 * best.unit)
     return bool(has_box and clearly_above < best.bound.value < np.inf)
 
@@ -143,13 +151,14 @@ def _call(
     """One solve; the answer is in the given program's own rows."""
     standard = standardise(program)
     given = standard.program
+    as_it_is = settings.careful and given.size <= MOST_UNTURNED
     if given.rows.count == 0:  # solvers refuse rows with no unknown in them
         const = given.rows.const
         raw = Raw("unbounded" if program.cost.any() else "solved", -program.cost, np.zeros(len(const)))
         if given.cones.outside(const) > 1e-9 * peak(const):
             raw = Raw("infeasible", dual=given.cones.separating(const))
-    elif backend.prefers_few_unknowns and not settings.careful and (turned := dualise(given)):
-        raw = _from_dual(turned, child.run(backend, turned.program, settings, deadline))
+    elif backend.prefers_few_unknowns and not as_it_is and (turned := dualise(given)):
+        raw = _from_dual(turned, child.run(backend, turned.program, replace(settings, thin=True), deadline))
     else:
         settings = replace(settings, suffices=lambda point, dual: check(Raw("solved", point, standard.dual(dual))))
         raw = child.run(backend, given, settings, deadline)

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from spdsl.backends import driver, tall
-from spdsl.base.arrays import Array, group_sums, largest
+from spdsl.base.arrays import NO_INDEX, Array, group_sums, largest
 from spdsl.base.clock import Deadline
 from spdsl.conic.cones import triangle
 from spdsl.conic.program import ConeProgram
@@ -70,12 +70,19 @@ def _with_cuts(
     return replace(best if fell_short else found, effort=effort)
 
 
-def solve(program: ConeProgram, solver: str | None, deadline: Deadline, accuracy: float) -> driver.Solution:
+def solve(
+    program: ConeProgram, solver: str | None, deadline: Deadline, accuracy: float, likely: Array = NO_INDEX
+) -> driver.Solution:
+    """The cones on the `likely` unknowns and their products start awake, which often saves all rounds but one."""
     if not program.lazy_rows.any() and (found := tall.solve(program, solver, deadline, accuracy)):
         return found
     if (cuts := Cuts(program)).lazy.sum() >= FEWEST_LAZY_ROWS:
         return _with_cuts(program, cuts, lambda part, goal: driver.solve(part, solver, deadline, goal), accuracy)
     asleep = lazy = program.lazy_rows & ~cuts.lazy
+    if len(likely) and lazy.any() and not len(program.cones.semidefinite):  # a larger block costs more than a round
+        guess, (product, left, right) = group_sums(likely, np.ones(len(likely)), program.size), program.products
+        guess[product] = guess[left] * guess[right]
+        asleep = lazy & ~_needed(program, program.rows.at(guess) != 0)
     best = driver.Solution(SOLVER)
     for _ in range(ROUNDS if solver in (None, SOLVER) and lazy.sum() >= FEWEST_LAZY_ROWS else 0):
         partial = replace(program, rows=(program.rows * (~asleep).astype(float)).merged())

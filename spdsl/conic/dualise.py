@@ -15,6 +15,8 @@ from spdsl.conic.program import ConeProgram
 
 ROUNDS = 3
 WORTHWHILE = 0.7  # of the unknowns
+SMALL_PIVOT = 1e-2
+MOST_UNTURNED = 1000  # unknowns; up to here, the program itself is quick enough where its dual may be less accurate
 
 
 def pivots(program: ConeProgram) -> Array | None:
@@ -28,7 +30,7 @@ def pivots(program: ConeProgram) -> Array | None:
         alone = (
             waiting
             & (np.bincount(rows.rows[waiting], minlength=len(rows))[rows.rows] == 1)
-            & (np.abs(rows.vals) > 1e-2)
+            & (np.abs(rows.vals) > SMALL_PIVOT * (size <= MOST_UNTURNED))
         )
         chosen[rows.cols[alone]] = rows.rows[alone]
     return chosen if (chosen >= 0).all() else None

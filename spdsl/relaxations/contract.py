@@ -28,6 +28,7 @@ class Relaxation:
     needs_bounds: bool = False  # its rows, not only its certificate, use the bounds that a known point gives
     declines: Callable[[], Decline | None] = lambda: None  # a part of the match that takes work
     resolution: float = 1e-10  # columns nearer to dependence than this could be made so by its rounding
+    futile: Callable[[], str | None] = lambda: None  # why it would give no bound; `compare` then spends no time on it
     name: str = ""
     cone: str = ""
 

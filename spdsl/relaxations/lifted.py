@@ -6,7 +6,6 @@ import numpy as np
 
 from spdsl.conic.affine import Affine
 from spdsl.conic.program import ConeProgram
-from spdsl.passes import convex
 from spdsl.relaxations import lifting
 from spdsl.relaxations.context import Context
 from spdsl.relaxations.contract import Relaxation
@@ -19,6 +18,8 @@ STRONG_ROWS = (
     "|X_ij|)^2 <= k * X_ii * u_i"
 )
 TRIANGLES = "triangle inequalities on the two-valued unknowns, added as they are broken"
+TRIED_ANYWAY = 30  # unknowns
+PRODUCT_ENTRIES = 5.0  # for each square of the count of bounds: as many coefficients as take the time of their products
 TRIANGLE_ENTRIES = 1.0  # for each cube of their count: as many coefficients as take the time that their rounds do
 
 
@@ -28,7 +29,7 @@ def _recipe(
     maths: Sequence[str],
     density: float,
     semidefinite: bool,
-    lazy_entries: float = 0.0,
+    more_entries: float = 0.0,
 ) -> Relaxation | Decline:
     form, found = context.form, context.survey
     side = len(lifting.lifted_unknowns(form))
@@ -40,13 +41,33 @@ def _recipe(
         add_rows(lifted)
         return lifted.finish()
 
-    entries = found.entries + lazy_entries + density * side**2 + float(side) * form.equalities.count
+    entries = found.entries + more_entries + density * side**2 + float(side) * form.equalities.count
     relaxation = Relaxation([LIFT, *maths], build, entries, found.sides + [side + 1] * semidefinite, context.unranked())
     relaxation.resolution = 1e-6  # it multiplies squares out, which leaves half the digits
+    if semidefinite and side > TRIED_ANYWAY:
+        relaxation.futile = lambda: _futile(context)
     relaxation.read = lambda point, request: lifting.hints(
         form, point, relaxation.program.names[_name(relaxation.program)], request
     )
     return relaxation
+
+
+def _futile(context: Context) -> str | None:
+    """X is then free along the flat directions, and the dual has to be singular to the last digit."""
+    function, (lower, upper) = context.form.objective, context.box
+    if context.form.quadratics or function.is_diagonal or not function.convex or not function.curvature.all():
+        return None
+    if not len(free := np.flatnonzero(np.isinf(upper - lower)[function.index])):
+        return None
+    scale = np.sqrt(function.curvature[free])
+    if np.linalg.matrix_rank(function.hessian[np.ix_(free, free)] / np.outer(scale, scale), hermitian=True) < len(free):
+        return "the objective is flat in directions that nothing limits; a ridge or a limit on a norm would mend that"
+    return None
+
+
+def _product_entries(context: Context) -> float:
+    index = lifting.lifted_unknowns(context.form)
+    return PRODUCT_ENTRIES * len(lifting.product_factors(context, index)) ** 2 if len(index) else 0.0
 
 
 def _name(program: ConeProgram) -> str:
@@ -76,7 +97,14 @@ def strong(context: Context) -> Relaxation | Decline:
 
     two_valued = len(lifting.in_triangles(context.form))
     maths = ["[1, x'; x, X] >> 0", "x_i^2 <= X_ii * u_i", STRONG_ROWS, *[TRIANGLES] * (two_valued > 2)]
-    return _recipe(context, rows, maths, 8.0, semidefinite=True, lazy_entries=TRIANGLE_ENTRIES * two_valued**3)
+    return _recipe(
+        context,
+        rows,
+        maths,
+        8.0,
+        semidefinite=True,
+        more_entries=TRIANGLE_ENTRIES * two_valued**3 + _product_entries(context),
+    )
 
 
 def _minors_of(lifted: Lifting) -> tuple[Affine, Affine, Affine]:
@@ -94,14 +122,15 @@ def minors(context: Context) -> Relaxation | Decline:
         )
         _strong_rows(lifted)
         # The minors alone let a convex quadratic's lifted value fall below its true one, even without end.
-        for function in (lifted.form.objective, *(row.function for row in lifted.form.quadratics)):
-            if not function.is_diagonal and function.convex:
-                convex.at_most_zero(
-                    lifted.out, function, "a convex quadratic is at most its lifted value", lifted.linearised(function)
-                )
+        lifted.keep_convex_quadratics()
 
     return _recipe(
-        context, rows, ["X_ij^2 <= X_ii * X_jj, and x_i^2 <= X_ii * u_i", STRONG_ROWS], 9.0, semidefinite=False
+        context,
+        rows,
+        ["X_ij^2 <= X_ii * X_jj, and x_i^2 <= X_ii * u_i", STRONG_ROWS],
+        9.0,
+        semidefinite=False,
+        more_entries=_product_entries(context),
     )
 
 
@@ -122,4 +151,4 @@ def dd(context: Context) -> Relaxation | Decline:
         lifted.add_ball_rows(linear_only=True)
 
     maths = ["2 |X_ij| <= X_ii + X_jj", "products of linear bounds; in a ball, X_ii <= u_i and ||X||_1 <= sum(u)"]
-    return _recipe(context, rows, maths, 8.0, semidefinite=False)
+    return _recipe(context, rows, maths, 8.0, semidefinite=False, more_entries=_product_entries(context))

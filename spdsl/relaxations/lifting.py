@@ -10,14 +10,15 @@ from spdsl.conic.affine import Affine
 from spdsl.conic.intervals import product_interval, square_interval
 from spdsl.conic.program import ConeProgram
 from spdsl.passes import convex
+from spdsl.passes.box import least_objective
 from spdsl.passes.form import NormalForm
 from spdsl.passes.quadratic import Quadratic
 from spdsl.passes.sparsity import Ball, not_zero, sparsity
 from spdsl.relaxations.context import Context, link_by_bounds
 from spdsl.search.contract import NodeBound, Request
+from spdsl.structures.binary_quadratic.triangles import MOST_IN_TRIANGLES
 
 MOST_PRODUCT_ENTRIES = 2e5  # for products of general inequalities; products of bounds are always taken
-MOST_IN_TRIANGLES = 110  # two-valued unknowns; they have nearly a million triangle inequalities
 DRAWS = 8
 TIED = 0.999  # of the largest eigenvalue: with the next one this near, there is no leading direction
 
@@ -39,6 +40,17 @@ def in_triangles(form: NormalForm) -> Array:
     return index if len(index) <= MOST_IN_TRIANGLES else NO_INDEX
 
 
+def product_factors(context: Context, index: Array) -> Affine:
+    """The nonnegative rows that are multiplied in pairs: linear bounds, and linear inequalities while there are few."""
+    form, (lower, upper) = context.form, context.linear_box
+    low, high = (index[np.isfinite(end[index]) & not_zero(form, index)] for end in (lower, upper))
+    factors = [Affine.of(low) - lower[low], upper[high] - Affine.of(high)]
+    rows = -form.inequalities[np.flatnonzero(form.inequalities.within(form.mask(index)))]
+    if rows.count * (rows.count / 2 + len(low) + len(high)) <= MOST_PRODUCT_ENTRIES:
+        factors.append(rows)
+    return Affine.stack(factors)
+
+
 class Lifting:
     def __init__(self, context: Context) -> None:
         self.context, self.form = context, context.form
@@ -53,6 +65,7 @@ class Lifting:
         i, j = np.triu_indices(self.side)
         out.products = self.matrix[i, j], index[i], index[j]
         self.diagonal = Affine.of(np.diag(self.matrix))
+        self.objective = self.linearised(self.form.objective)
         self._add_model()
 
     def times(self, left: Affine, right: Affine) -> Affine:
@@ -97,6 +110,20 @@ class Lifting:
             places = np.searchsorted(index, ball.index)
             out.traces.append((self.matrix[np.ix_(places, places)], float(ball.scale.min()) ** -2))
 
+    def keep_convex_quadratics(self) -> None:
+        """Each holds as it is, beside its lifted self. If only that one binds, the multipliers on X vanish, and a bound
+        needs no limit on X.
+        """
+        form, out = self.form, self.out
+        for row in form.quadratics:
+            if not row.function.is_diagonal and row.function.convex:
+                convex.at_most_zero(out, row.function, row.label)
+        if not form.objective.is_diagonal and form.objective.convex:
+            above = Affine.of(out.variables(1, box=(least_objective(form, (form.lower, form.upper)), np.inf)))
+            out.nonneg(above - self.objective, "t >= the objective, linear in X")
+            convex.at_most_zero(out, form.objective, "t >= the objective", above)
+            self.objective = above
+
     def add_perspectives(self) -> None:
         links = self.form.links.only(self.form.links.entries.within(self.inside))
         squares = self.times(links.entries, links.entries)
@@ -121,17 +148,7 @@ class Lifting:
         return bool((self.form.mask(in_balls) & self.form.mask(self.form.links.variable))[self.index].all())
 
     def add_products(self, lazy: bool = False) -> None:
-        """Products of pairs of linear bounds, and of linear inequalities while there are few."""
-        lower, upper = self.context.linear_box
-        low, high = (
-            self.index[np.isfinite(end[self.index]) & not_zero(self.form, self.index)] for end in (lower, upper)
-        )
-        factors = [Affine.of(low) - lower[low], upper[high] - Affine.of(high)]
-        rows = self.form.inequalities
-        rows = -rows[np.flatnonzero(rows.within(self.inside))]
-        if rows.count * (rows.count / 2 + len(low) + len(high)) <= MOST_PRODUCT_ENTRIES:
-            factors.append(rows)
-        joined = Affine.stack(factors)
+        joined = product_factors(self.context, self.index)
         i, j = np.triu_indices(len(joined), 1)
         self.out.nonneg(self.times(joined[i], joined[j]), "products of pairs of linear bounds", lazy)
 
@@ -181,7 +198,7 @@ class Lifting:
             )
 
     def finish(self) -> ConeProgram:
-        program = self.out.build(self.linearised(self.form.objective))
+        program = self.out.build(self.objective)
         zero = ~not_zero(self.form, np.arange(self.form.size))
         return program.restricted(np.where(zero, 0.0, -np.inf), np.where(zero, 0.0, np.inf))
 

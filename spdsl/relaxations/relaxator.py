@@ -8,7 +8,7 @@ import numpy as np
 
 from spdsl.backends import driver, working_set
 from spdsl.backends.session import Session
-from spdsl.base.arrays import Array
+from spdsl.base.arrays import NO_INDEX, Array, largest
 from spdsl.base.clock import NEVER, Deadline, check_time
 from spdsl.conic.duality import NO_BOUND, Bound, DualPoint
 from spdsl.conic.intervals import implied_box
@@ -24,6 +24,7 @@ from spdsl.structures.contract import Decline
 SOURCE = "recipe"
 NODE_ACCURACIES = 1e-5, 1e-3  # near the cutoff, and far below it
 ROUGH = 0.03  # of its distance below the cutoff: a bound this accurate does for branching
+WIDER = 4  # than the best point's support: enough to hold that of a relaxation
 BUILDING = 3e-7  # seconds for each coefficient, during which nothing looks at the clock
 
 
@@ -92,7 +93,7 @@ class ConicRelaxator(Relaxator):
             found = self._session.solve(program, request.deadline, accuracy, enough, warm, persistent=made or first)
         else:
             program = relaxation.program
-            found = working_set.solve(program, self.named_solver, request.deadline, accuracy)
+            found = working_set.solve(program, self.named_solver, request.deadline, accuracy, _likely(form, request))
         solved, found.bound = NodeBound(effort=0.0), _trusted(found.bound, relaxation, form)
         if found.point is not None and found.bound.value < (np.inf if request.final else request.cutoff):
             solved = relaxation.read(found.point, request) if relaxation.read and found.ray is None else solved
@@ -116,6 +117,15 @@ def _trusted(bound: Bound, relaxation: Relaxation, form: NormalForm) -> Bound:
     """A bound that is not certified forgives rounding, and with it all that nearly dependent columns could gain."""
     functions = [form.objective, *(row.function for row in form.quadratics)]
     return bound if bound.certified or all(each.separation > relaxation.resolution for each in functions) else NO_BOUND
+
+
+def _likely(form: NormalForm, request: Request) -> Array:
+    """The unknowns that a relaxation in a ball will use: those pulled on hardest at the best point."""
+    if request.best is None or form.objective.convex:
+        return NO_INDEX
+    index, point = form.objective.index, request.best.point
+    count = WIDER * int(np.count_nonzero(point[index]))
+    return index[largest(np.abs(form.objective.gradient(point)[index]), count)]
 
 
 def _node_accuracy(request: Request) -> float:

@@ -7,16 +7,23 @@ from importlib import import_module
 
 import numpy as np
 
+from spdsl.backends import choice, dense_backend
 from spdsl.base.errors import SpdslError, WorkerLostError
 from spdsl.base.parallel import spread
 from spdsl.relaxations import table
 from spdsl.relaxations.context import Context, Survey
+from spdsl.relaxations.contract import Relaxation
 from spdsl.solve import strategy
 from spdsl.solve.answer import Answer
 from spdsl.solve.options import Options
 from spdsl.solve.problem import Problem
 from spdsl.structures.contract import Decline, Memory
 from spdsl.structures.table import Matches
+
+SHORT_WAIT = 6.0  # seconds; estimates are too rough to decline anything quicker
+QUICK_TO_BUILD = 2.5e6  # coefficients
+TRIES = 2  # a large semidefinite program is often solved again, rescaled
+LAZY_SHARE = 1 / 3  # of the whole form's time, which a working set of its cones takes
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,13 +73,26 @@ def _row(shared: tuple[Problem, Options], name: str) -> tuple[str, Answer | Decl
             return name, Declined(name, found.reason)
         if options.solver == "native" and not context.survey.matches.engine(name):
             return name, Declined(name, "it has no native engine for this model")
-        if (seconds := table.estimated_seconds(found, context, options.solver)) > 3 * max(options.time_limit, 2.0):
+        if (seconds := _seconds(found, context, options)) > max(options.time_limit, SHORT_WAIT):
             return name, Declined(name, f"it would take about {seconds:,.0f} s, past the time limit")
+        if reason := found.futile():
+            return name, Declined(name, reason)
         answer = strategy.solve(problem, replace(options, relax=name), memory)
     except SpdslError as error:
         return name, Declined(name, error.message)
     answer.relaxation, answer.cone = name, answer.cone or found.cone
     return name, answer
+
+
+def _seconds(found: Relaxation, context: Context, options: Options) -> float:
+    """An estimate. One that would rule the recipe out is made again from the conic form, if that is quick to build."""
+    rough = table.estimated_seconds(found, context, options.solver)
+    if rough <= max(options.time_limit, SHORT_WAIT) or found.entries > QUICK_TO_BUILD:
+        return rough
+    if (program := found.program).lazy_rows[program.cones.linear :].any():
+        return rough * LAZY_SHARE
+    is_dense = choice.preference(program)[0][0] == "dense"
+    return min(rough, TRIES * dense_backend.seconds(program)) if is_dense else rough
 
 
 def _looseness(row: Answer | Declined) -> tuple[bool, float]:

@@ -11,6 +11,7 @@ from spdsl.structures.binary_quadratic.checker import check
 from spdsl.structures.binary_quadratic.relaxator import CutRelaxator
 from spdsl.structures.binary_quadratic.spins import Spins, match
 from spdsl.structures.binary_quadratic.tabu import Tabu
+from spdsl.structures.binary_quadratic.triangles import TriangleEngine
 from spdsl.structures.contract import Decline, Memory, Structure
 
 
@@ -26,6 +27,10 @@ class BinaryQuadratic(Structure):
 
     def relaxators(self) -> list[Relaxator]:
         return [CutRelaxator(self.spins)]
+
+    def engine(self, recipe: str) -> Relaxator | None:
+        engine = TriangleEngine(self.spins)
+        return engine if recipe == engine.recipe and engine.applies else None
 
     def heuristics(self, seed: int) -> list[Heuristic]:
         return [Tabu(self.spins, seed)]

@@ -31,13 +31,6 @@ class CutRelaxator(Relaxator):
         self.spins, self.exact = spins, spins.whole
 
     @cached_property
-    def _unit(self) -> float:
-        matrix = self.spins.matrix
-        norms = np.linalg.norm(matrix[1:, 1:], axis=1)
-        usual = np.median(norms[norms > 0]) if norms.any() else 1.0
-        return float(max(usual, 1e-6 * np.abs(matrix).max()))  # single precision spans no more
-
-    @cached_property
     def _heaviest(self) -> int:
         return int(np.abs(self.spins.matrix[1:]).sum(axis=1).argmax()) + 1
 
@@ -53,7 +46,7 @@ class CutRelaxator(Relaxator):
                 return self._with_point(solved, problem, best, request.cutoff)
             random = np.random.default_rng(request.seed)
             start = warm or Iterate.first(spins.count, len(problem.rows), random)
-            descent = Descent(problem, self._unit, start, random)
+            descent = Descent(problem, spins.unit, start, random)
             warm = descent, _rounds(descent, request.cutoff, is_root=warm is None)
         (descent, steps), solved = warm, NodeBound(effort=0.0)
         for step in steps:
@@ -88,7 +81,7 @@ def _rounds(descent: Descent, cutoff: float, is_root: bool) -> Iterator[NodeBoun
         estimates.append(estimate := descent.estimate())
         iterations = ROUND
         if estimate > cutoff:
-            yield (found := _certified(descent))
+            yield (found := certified(descent))
             if estimate - cutoff > CLEAR * (estimate - found.bound.value):
                 iterations = SETTLING_ROUND
                 continue
@@ -102,10 +95,10 @@ def _rounds(descent: Descent, cutoff: float, is_root: bool) -> Iterator[NodeBoun
 
 def _settled(descent: Descent) -> Iterator[NodeBound]:
     yield from (NodeBound(effort=effort) for effort in descent.run(SETTLING_ROUND))
-    yield _certified(descent)
+    yield certified(descent)
 
 
-def _certified(descent: Descent) -> NodeBound:
+def certified(descent: Descent) -> NodeBound:
     side, saved = len(descent.vectors), descent.dual_point()
     check_time(effort := 2e-4 + side**2 * (6e-8 + 6e-11 * side))
     return NodeBound(effort=effort, bound=dual_bound(descent.problem, saved), certificate=saved)

@@ -80,6 +80,13 @@ class Spins:
     def matrix(self) -> Array:
         return self._objective[0]
 
+    @cached_property
+    def unit(self) -> float:
+        """The usual norm of a spin's couplings."""
+        norms = np.linalg.norm(self.matrix[1:, 1:], axis=1)
+        usual = np.median(norms[norms > 0]) if norms.any() else 1.0
+        return float(max(usual, 1e-6 * np.abs(self.matrix).max()))  # single precision spans no more
+
     def mirror(self, box: Box, spin: int) -> Change | None:
         """If turning all the spins over changes nothing, a half of the root that holds its least value."""
         form, unknown = self.form, self.unknowns[spin - 1]
@@ -96,8 +103,8 @@ class Spins:
         kept, fixed = np.append(0, np.flatnonzero(is_free)), sign * ~is_free
         matrix, pull = self.matrix[np.ix_(kept, kept)], self.matrix @ fixed
         matrix[0, 1:] = matrix[1:, 0] = pull[kept[1:]]
-        rows = self._dense_rows[:, kept]
-        rows[:, 0] = self._dense_rows @ fixed
+        rows = self.dense_rows[:, kept]
+        rows[:, 0] = self.dense_rows @ fixed
         return Subproblem(
             kept=kept,
             place=np.cumsum(is_free) * is_free,
@@ -110,7 +117,7 @@ class Spins:
         )
 
     @cached_property
-    def _dense_rows(self) -> Array:
+    def dense_rows(self) -> Array:
         return self.rows[np.arange(min(len(self.rows), MOST_ROWS))].dense(np.arange(self.count))
 
     def allows(self, spins: Array) -> bool:

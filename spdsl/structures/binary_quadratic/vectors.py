@@ -44,14 +44,18 @@ class Iterate:
 
 
 class Descent:
-    def __init__(self, problem: Subproblem, unit: float, start: Iterate, random: np.random.Generator) -> None:
+    def __init__(
+        self, problem: Subproblem, unit: float, start: Iterate, random: np.random.Generator, pull: float = 1.0
+    ) -> None:
+        """`pull` is the weight of the equations' squares."""
         self.problem, self.unit, self.start, self.random = problem, unit, start, random
         self._lengths = np.maximum(np.linalg.norm(problem.rows[:, 1:], axis=1, keepdims=True), 1.0)
         if len(problem.rows) > 1:  # rows that point the same way share their penalty
             self._lengths *= max(np.linalg.norm(problem.rows[:, 1:] / self._lengths, 2), 1.0)
         self.rows = np.ascontiguousarray(problem.rows / self._lengths, SINGLE)
         # The equations' squares are 0 at any point, and draw the vectors to them.
-        self.matrix = (problem.matrix / unit).astype(SINGLE) + self.rows.T @ (self.rows * problem.is_equation[:, None])
+        squares = self.rows.T @ (self.rows * problem.is_equation[:, None])
+        self.matrix = (problem.matrix / unit + pull * squares).astype(SINGLE)
         self._diagonal = self.matrix.diagonal().astype(float)
         np.fill_diagonal(self.matrix, 0.0)
         self._stiffness = _stiffness(self.matrix) + ROW_STIFFNESS * (self.rows**2).sum(axis=0)
