@@ -237,7 +237,7 @@ def _by_elimination(
 
 def _on_kept(
     elimination: Elimination, plan: Plan, deadline: Deadline, earlier: Array | None, known: float
-) -> tuple[points.Component, float]:
+) -> tuple[points.SparseVector, float]:
     """A component of the kept variables, and a bound that holds for all and is no higher than the known one."""
     kept, problem = elimination.kept, elimination.problem
     if not problem.penalty:  # first, since the rows that it scans hold the kept variables' covariance too
@@ -253,7 +253,7 @@ def _on_kept(
     charge = problem.penalty * len(np.unique(groups[used]))
     on_kept = float(elimination.covariance.diagonal.sum()) if found.bound is None else found.bound - charge
     bound = min(known, elimination.whole_bound(on_kept, deadline))
-    return points.Component(found.variance - charge, kept[used], found.loadings[used]), bound
+    return points.SparseVector(found.variance - charge, kept[used], found.loadings[used]), bound
 
 
 def _with_simple_bound(covariance: Covariance, loadings: Array, count: int, deadline: Deadline) -> Component:

@@ -11,7 +11,7 @@ from spdsl.analysis.response import Response
 from spdsl.base.arrays import Array, Labels
 from spdsl.base.errors import DataError
 from spdsl.data.samples import Samples
-from spdsl.data.source import Source
+from spdsl.data.source import SampleSource
 from spdsl.data.table import label_key
 
 
@@ -30,7 +30,7 @@ class Fit:
 
     @staticmethod
     def of(
-        source: Source,
+        source: SampleSource,
         places: list[int],
         features: Features,
         classifier: Classifier | None = None,
@@ -50,7 +50,7 @@ class Fit:
     def classes(self) -> Array | None:
         return self.classifier.classes if self.classifier else self.response.classes if self.response else None
 
-    def for_columns_of(self, source: Source) -> "Fit":
+    def for_columns_of(self, source: SampleSource) -> "Fit":
         """A subset needs only its own columns, if they can be found by label and no step draws on the others."""
         weights, preparation = self.features.weights, self.features.preparation
         if not (self.response and self.columns and source.columns) or preparation.treatments or weights is None:
@@ -73,7 +73,7 @@ class Fit:
             return ["class"]
         return [f"PC{at + 1}" for at in range(len(self.features.weights))]
 
-    def places_in(self, source: Source) -> list[int]:
+    def places_in(self, source: SampleSource) -> list[int]:
         """The source's columns in the fit's order: by label where both have labels, else by position."""
         width, offered = len(self.features.preparation.mean), source.in_range(list(range(source.width)))
         if self.columns is not None and source.columns:
@@ -96,7 +96,7 @@ class Fit:
             )
         return places
 
-    def _by_label(self, labels: list[str], source: Source) -> list[int]:
+    def _by_label(self, labels: list[str], source: SampleSource) -> list[int]:
         wanted = self.columns or ()
         key = str if set(wanted) <= set(labels) else label_key
         places: dict[str, list[int]] = {}
@@ -116,7 +116,7 @@ class Fit:
             raise DataError(f"{source.name} repeats a column's label, and its columns are not in the fit's order")
         return order
 
-    def applied(self, samples: Samples, source: Source) -> Iterator[tuple[Array, Array]]:
+    def applied(self, samples: Samples, source: SampleSource) -> Iterator[tuple[Array, Array]]:
         """Chunks of the outputs, with a code for a class, each with its rows' positions."""
         offsets = self.response.offsets(source) if self.response else np.zeros(0)
         for values, at in samples.chunks() if self.classifier else samples.chunks_as_held():

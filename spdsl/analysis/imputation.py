@@ -29,7 +29,7 @@ PATIENCE = 2  # trials in a row that gain nothing
 EVERY_RANK, RANK_GROWTH = 12, 1.15  # past the first, the ranks that are tried grow by this ratio
 POWER_STEPS = 4
 SPARSE = 0.1  # of the cells: with fewer known, sparse products are quicker
-TINY = 1e-12  # added to a variance that may vanish
+JITTER = 1e-12  # added to a variance that may vanish
 BYTES_PER_MOMENT = 40
 
 
@@ -102,8 +102,8 @@ class _Fit:
         """Each row's scores but the constant, and their covariance."""
         sums = _summed(cells.known, self.moments)
         inverses = _inverses(sums[:, 1:, 1:] + shrinkage * np.eye(sums.shape[1] - 1))
-        pulls = cells.table @ self.loadings[:, 1:] - sums[:, 1:, 0]
-        return np.einsum("ijk,ik->ij", inverses, pulls), shrinkage * inverses
+        correlations = cells.table @ self.loadings[:, 1:] - sums[:, 1:, 0]
+        return np.einsum("ijk,ik->ij", inverses, correlations), shrinkage * inverses
 
     def swept(self, cells: _Cells, shrinkage: float, sweeps: int) -> "_Fit":
         fit = self
@@ -111,13 +111,13 @@ class _Fit:
             scores, covariances = fit.scored(cells, shrinkage)
             # Giving the scores a mean of 0 and a covariance of I changes no fitted value, and saves many sweeps.
             scores, identity = scores - scores.mean(axis=0), np.eye(scores.shape[1])
-            root = np.linalg.cholesky(scores.T @ scores / len(scores) + covariances.mean(axis=0) + TINY * identity)
+            root = np.linalg.cholesky(scores.T @ scores / len(scores) + covariances.mean(axis=0) + JITTER * identity)
             whitener, spread = np.linalg.inv(root), root.T @ fit.moments.mean(axis=0)[1:, 1:] @ root
             scores = np.column_stack([np.ones(len(scores)), scores @ whitener.T])
             moments = _outer(scores)
             moments[:, 1:, 1:] += whitener @ covariances @ whitener.T
             prior = np.eye(scores.shape[1])
-            prior[1:, 1:] = np.linalg.inv(spread + TINY * identity)
+            prior[1:, 1:] = np.linalg.inv(spread + JITTER * identity)
             inverses = _inverses(_summed(cells.known.T, moments) + shrinkage * prior)
             loadings = np.einsum("ijk,ik->ij", inverses, cells.table.T @ scores)
             fit = _Fit(scores, loadings, _outer(loadings) + shrinkage * inverses)
@@ -135,7 +135,7 @@ def _summed(known: Matrix, moments: Array) -> Array:
 def _inverses(matrices: Array) -> Array:
     """Of semidefinite matrices, which rounding may have left singular. They are overwritten."""
     diagonal = np.arange(matrices.shape[1])
-    matrices[:, diagonal, diagonal] *= 1 + TINY / 100
+    matrices[:, diagonal, diagonal] *= 1 + JITTER / 100
     return np.linalg.inv(matrices)
 
 

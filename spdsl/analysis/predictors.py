@@ -16,7 +16,7 @@ from spdsl.base.errors import DataError, suggestion
 from spdsl.base.limits import require_memory
 from spdsl.data.marks import column_marks
 from spdsl.data.samples import Samples
-from spdsl.data.source import Source
+from spdsl.data.source import SampleSource
 from spdsl.data.table import find_label
 from spdsl.structures.separable.subset_problem import Subset
 
@@ -70,7 +70,7 @@ class Predictors:
         effects = self.effects(subset).items()
         return numeric | {f"{name}={level}": each[level] for name, each in effects for level in list(each)[1:]}
 
-    def fit(self, subset: Subset, source: Source, target: str, classes: Array | None) -> Fit:
+    def fit(self, subset: Subset, source: SampleSource, target: str, classes: Array | None) -> Fit:
         width = len(self.places)
         features = Features(
             Preparation(self.treatments, np.zeros(width), np.ones(width)), subset.coefficients[None, :width]
@@ -81,7 +81,7 @@ class Predictors:
 
 
 def predictors_in(
-    source: Source, wanted: Array, categorical: Sequence[str], kept: Sequence[str], steps: Steps
+    source: SampleSource, wanted: Array, categorical: Sequence[str], kept: Sequence[str], steps: Steps
 ) -> Predictors:
     """`categorical` names columns to take as categories. Text is one too; but beside spectra, only if it is `kept`."""
     levels = {name: levels_of(source.marks(name)) for name in categorical}

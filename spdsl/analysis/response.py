@@ -7,7 +7,7 @@ import numpy as np
 from spdsl.base.arrays import Array
 from spdsl.base.errors import DataError, suggestion
 from spdsl.data.marks import Marks
-from spdsl.data.source import Source
+from spdsl.data.source import SampleSource
 from spdsl.data.table import find_label
 from spdsl.structures.separable.stepper import probability
 
@@ -25,7 +25,7 @@ class Response:
     effects: dict[str, dict[str, float]]  # for each category in the subset, of each level
     classes: Array | None  # the sum is the log odds of the second
 
-    def offsets(self, source: Source) -> Array:
+    def offsets(self, source: SampleSource) -> Array:
         """The intercept and the effects, for each of the source's samples."""
         total = np.broadcast_to(self.intercept, source.size)
         for name, effects in self.effects.items():

@@ -21,7 +21,7 @@ from spdsl.cli.classify import MOST_CLASSES, confusion_text, errors_text
 from spdsl.cli.result_files import PixelValues, output_rows, save_plot, write_csv
 from spdsl.cli.sample_files import BY_DEFAULT, DataPath, Reading, say
 from spdsl.data.marks import Marks
-from spdsl.data.source import Source
+from spdsl.data.source import SampleSource
 from spdsl.data.table import label_key
 from spdsl.report.figures import PICTURES
 from spdsl.report.tables import csv_rows, figure
@@ -118,7 +118,7 @@ def _checked_text(checked: dict[str, Any]) -> str:
     return f"{text}\n\n{confusion_text(counts, checked['confusion_classes'])}"
 
 
-def _opened(fit: Fit, path: str, reading: Reading) -> Source:
+def _opened(fit: Fit, path: str, reading: Reading) -> SampleSource:
     """The fit knows its labels, whatever their order and their look, so it can tell whether there is a header."""
     if reading.header is None and fit.columns:
         with suppress(DataError):
@@ -145,7 +145,7 @@ def _picture(fit: Fit, pixels: PixelValues) -> Any:
     return component_plots.score_images({"Sparse": pixels.image}, pixels.shape)
 
 
-def _residuals(fit: Fit, truth: Marks, found: list[tuple[Array, Array]], source: Source) -> dict[str, Any]:
+def _residuals(fit: Fit, truth: Marks, found: list[tuple[Array, Array]], source: SampleSource) -> dict[str, Any]:
     """Against the measured values, where they are known."""
     if not any(truth.known[at].any() for _, at in found):
         return {}
@@ -160,7 +160,7 @@ def _residuals(fit: Fit, truth: Marks, found: list[tuple[Array, Array]], source:
     return {"rmse": mean_square**0.5, "bias": float(residuals.mean()), "r2": r2}
 
 
-def _compared(fit: Fit, truth: Marks, found: list[tuple[Array, Array]], source: Source) -> dict[str, Any]:
+def _compared(fit: Fit, truth: Marks, found: list[tuple[Array, Array]], source: SampleSource) -> dict[str, Any]:
     """With the true classes, where they are known. One that the fit never saw gets a row, and counts as an error."""
     assert fit.classes is not None
     if not any(truth.known[at].any() for _, at in found):

@@ -73,7 +73,7 @@ def _value(name: str, text: str) -> Any:
     (statement,) = parse(f"let value = {text if text[0] == '[' else f'[{text}]'}".replace("\n", " "), f"--data {name}")
     rows = (
         statement.value.rows
-        if isinstance(statement, tree.Let) and isinstance(statement.value, tree.Stack)
+        if isinstance(statement, tree.Let) and isinstance(statement.value, tree.Concatenation)
         else [[None]]
     )
     if not all(isinstance(entry, tree.Number) for row in rows for entry in row):

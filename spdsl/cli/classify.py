@@ -16,9 +16,9 @@ from spdsl.base.limits import require_memory
 from spdsl.cli import progress
 from spdsl.cli.arguments import Jobs, Json, Scheduler, emit
 from spdsl.cli.result_files import Folder, FolderPath, PixelValues, PlotFormat, output_rows
-from spdsl.cli.sample_files import BY_DEFAULT, Choosing, DataPath, Groups, Preprocess, members_of, say
+from spdsl.cli.sample_files import BY_DEFAULT, Choosing, DataPath, Groups, Preprocess, replicate_groups, say
 from spdsl.data.marks import Marks
-from spdsl.data.source import Source
+from spdsl.data.source import SampleSource
 from spdsl.data.table import find_label
 from spdsl.report.tables import aligned, percent
 from spdsl.solve.answer import plain
@@ -76,7 +76,7 @@ def classify(
     values, at = samples.gathered()
     source.say_pixels_left_out(len(at), marks.known)
     source.say_constant(samples, np.ptp(values, axis=0) == 0 if len(at) else np.zeros(samples.width, dtype=bool))
-    labels, members = marks.values[at], members_of(replicates, at)
+    labels, members = marks.values[at], replicate_groups(replicates, at)
     names = np.unique(labels)
     enclosed = next((names[at].item() for at in find_label(list(map(str, names)), inside)), inside) if inside else None
     design = Design(
@@ -116,7 +116,7 @@ def classify(
     return 0
 
 
-def _classes(source: Source, label: str) -> Marks:
+def _classes(source: SampleSource, label: str) -> Marks:
     marks = source.marks(label)
     if not 0 < (count := len(np.unique(marks.values[marks.known]))) <= MOST_CLASSES:
         raise DataError(

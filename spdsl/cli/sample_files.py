@@ -10,7 +10,7 @@ from spdsl.base.arrays import Array
 from spdsl.base.errors import DataError, printable
 from spdsl.cli.arguments import warn
 from spdsl.data.marks import Marks
-from spdsl.data.source import Request, Source, open_source
+from spdsl.data.source import SampleRequest, SampleSource, open_source
 
 DataPath = Annotated[str, Parameter(help="A table with samples in rows, or a cube: ENVI, .npy or .mat.")]
 Preprocess = Annotated[
@@ -44,10 +44,10 @@ class Reading:
         None
     )
 
-    def open(self, path: str, **more: Any) -> Source:
+    def open(self, path: str, **more: Any) -> SampleSource:
         """`more` are further fields of the request."""
         given = {name: value for name, value in vars(self).items() if value is not None}
-        return open_source(Request(path=path, **given | more))
+        return open_source(SampleRequest(path=path, **given | more))
 
 
 @Parameter(name="*")
@@ -66,7 +66,7 @@ class Choosing(Reading):
 BY_DEFAULT = Choosing()
 
 
-def members_of(replicates: Marks | None, at: Array) -> Array | None:
+def replicate_groups(replicates: Marks | None, at: Array) -> Array | None:
     if replicates and (lacking := int((~replicates.known[at]).sum())):
         raise DataError(f'{lacking:,} samples have no group in "{replicates.name}"', hint="give each sample one")
     return replicates.values[at] if replicates else None

@@ -14,10 +14,10 @@ from spdsl.base.errors import DataError, ModelError
 from spdsl.cli import progress
 from spdsl.cli.arguments import Json, emit
 from spdsl.cli.result_files import Folder, FolderPath, PlotFormat, output_rows
-from spdsl.cli.sample_files import BY_DEFAULT, Choosing, DataPath, Groups, Preprocess, members_of, say
+from spdsl.cli.sample_files import BY_DEFAULT, Choosing, DataPath, Groups, Preprocess, replicate_groups, say
 from spdsl.data import cells
 from spdsl.data.marks import Marks
-from spdsl.data.source import Source
+from spdsl.data.source import SampleSource
 from spdsl.report.tables import aligned, figure, percent
 from spdsl.solve.answer import plain
 from spdsl.structures.separable.subset_problem import SubsetProblem
@@ -79,7 +79,7 @@ def select(
     )
     if np.ptp(measured[problem.weights > 0]) == 0:
         raise DataError(f'"{target}" has only one value, so there is nothing to predict')
-    splits = shuffled_folds(problem, cv, members_of(replicates, predictors.rows), seed)
+    splits = shuffled_folds(problem, cv, replicate_groups(replicates, predictors.rows), seed)
     say(source.notes)
     with progress.solving():
         found = select_subset(problem, splits, wishes)
@@ -167,7 +167,7 @@ def _write(
     found: Selection,
     summary: dict[str, Any],
     predictors: Predictors,
-    source: Source,
+    source: SampleSource,
     problem: SubsetProblem,
     target: str,
 ) -> None:

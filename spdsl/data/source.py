@@ -33,7 +33,7 @@ MOST_NAMED = 8  # columns, in one note
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class SampleRequest:
     path: str
     header: bool | None = None
     transpose: bool | None = None  # None stops where the spectra seem to be in columns
@@ -47,8 +47,8 @@ class Request:
     calibrated: bool = True  # a cube's gains, scale factor and bad bands are obeyed
 
 
-class Source:
-    def __init__(self, data: Table | Cube, request: Request, files: list[str]) -> None:
+class SampleSource:
+    def __init__(self, data: Table | Cube, request: SampleRequest, files: list[str]) -> None:
         self.data, self.request, self.files, self.name = data, request, files, data.name
         self.notes = list(data.notes)
         self.width = data.shape[2] if isinstance(data, Cube) else data.values.shape[1]
@@ -291,7 +291,7 @@ def _breaks(places: Array, axis: Axis | None) -> tuple[int, ...]:
     return tuple((np.flatnonzero(broken) + 1).tolist())
 
 
-def open_source(request: Request) -> Source:
+def open_source(request: SampleRequest) -> SampleSource:
     """A cube if the file holds one, else a table."""
     file, member = split_member(request.path)
     require_file(file)
@@ -313,10 +313,10 @@ def open_source(request: Request) -> Source:
             data = replace(data, notes=(*data.notes, "no header was found, so every row is a sample"))
     if request.transpose and (header_file or isinstance(data, Cube)):
         raise DataError(f"{data.name} says itself which way its spectra lie", hint="leave out --transpose")
-    return Source(data, request, files)
+    return SampleSource(data, request, files)
 
 
-def _from_arrays(file: Path, member: str | None, request: Request) -> Table | Cube:
+def _from_arrays(file: Path, member: str | None, request: SampleRequest) -> Table | Cube:
     """Of several arrays, the only cube or else the only matrix; with the wavelengths that are stored beside it."""
     members = members_of(file)
     usable = {name: each for name, each in members.items() if not each.fault}

@@ -11,7 +11,7 @@ from spdsl.analysis.fits import Fit
 from spdsl.base.arrays import Array
 from spdsl.base.files import PathLike
 from spdsl.data.read import as_table
-from spdsl.data.source import Request, Source
+from spdsl.data.source import SampleRequest, SampleSource
 from spdsl.structures.separable.stepper import probability
 
 
@@ -30,7 +30,7 @@ class _Saved(BaseEstimator):
         """For a subset, with the intercept and the categories' effects."""
         if self.saved.response and hasattr(X, "select_dtypes"):  # pandas reads the levels True and False as numbers
             X = X.astype({name: str for name in X.select_dtypes(bool) if name in self.saved.response.effects})
-        source = Source(as_table(X, "X"), Request(path="X"), [])
+        source = SampleSource(as_table(X, "X"), SampleRequest(path="X"), [])
         fit = self.saved.for_columns_of(source)
         features = fit.features(source.samples(fit.places_in(source), to_fit=False).gathered()[0])
         return features[:, 0] + fit.response.offsets(source) if fit.response else features

@@ -12,7 +12,7 @@ from spdsl.heuristics.pursuit import Pursuit
 from spdsl.heuristics.refit import Refits
 from spdsl.search.contract import Heuristic, Relaxator, Request, Step
 from spdsl.search.domains import Domains
-from spdsl.search.node import Change, Node
+from spdsl.search.node import Change, SearchNode
 from spdsl.search.state import State
 from spdsl.search.tree import Tree
 
@@ -182,7 +182,7 @@ class GeneralHeuristic(Heuristic):
             released = random.permutation(np.flatnonzero(is_used))[: max(2, int(1.5 * width))]
             held = choices.switches.copy() if choices.switches.any() else np.ones(len(values), dtype=bool)
             held[free] = held[released] = False
-            root = Node(NO_BOUND, change=Change(self.form.choices[held], values[held], values[held]))
+            root = SearchNode(NO_BOUND, change=Change(self.form.choices[held], values[held], values[held]))
             tree = Tree(
                 relaxator, self.domains, state, self.refits, Request(deadline=state.deadline), root, helping=True
             )

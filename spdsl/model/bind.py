@@ -25,7 +25,7 @@ BYTES_PER_VALUE = 16  # of an unknown, in the best point and in one that is trie
 class Statement:
     """A constraint as it was written, and what it came to in some passes of its loop."""
 
-    syntax: tree.Constraint
+    syntax: tree.ConstraintStatement
     loops: str
     passes: Array
     constraints: list[Constraint]
@@ -135,7 +135,7 @@ class _Statements:
                 node = self.parameters.bind(statement)
                 self._check_new(declared.name, declared.span)
                 self.binder.names[declared.name] = self.model.parameters[declared.name] = node
-                if node.is_scalar and not declared.dimensions and not isinstance(statement.origin, tree.Stack):
+                if node.is_scalar and not declared.dimensions and not isinstance(statement.origin, tree.Concatenation):
                     self.binder.numbers.add(declared.name)
             case tree.Var(declared=several, attributes=attributes):
                 for declared in several:
@@ -149,12 +149,12 @@ class _Statements:
                 self.constraining = True
                 if first:
                     self._statement(first)
-            case tree.Constraint():
+            case tree.ConstraintStatement():
                 if not self.constraining:
                     raise ModelError("a constraint must come after `subject to`", statement.span)
                 self._constraints(statement)
 
-    def _constraints(self, statement: tree.Constraint) -> None:
+    def _constraints(self, statement: tree.ConstraintStatement) -> None:
         def bound(scope: Scope) -> tuple[list[Constraint | Disjunction], str]:
             label = statement.name or statement.span.text
             return constraints_of(statement.body, label, lambda syntax: self.binder.bind(syntax, scope)), scope.text

@@ -64,7 +64,7 @@ def constraints_of(body: tree.Syntax, label: str, bind: Bind) -> list[Constraint
         return [_membership(body, label, bind)]
     if isinstance(body, tree.Junction) and body.needs_all:
         return [each for part in body.parts for each in constraints_of(part, label, bind)]
-    if not isinstance(body, tree.Comparison):
+    if not isinstance(body, tree.Relation):
         return [_disjunction(each, label) for clause in _clauses(body, False, bind) for each in _distributed(clause)]
     return [
         _disjunction(_pair(left, relation, right, negated=False), label)
@@ -89,7 +89,7 @@ def _membership(body: tree.Membership, label: str, bind: Bind) -> Constraint:
     return Constraint("in", bind(body.operand), label, body.span, members)
 
 
-def _pairs(chain: tree.Comparison, bind: Bind) -> list[tuple[Node, tree.Name, Node]]:
+def _pairs(chain: tree.Relation, bind: Bind) -> list[tuple[Node, tree.Name, Node]]:
     sides = [bind(side) for side in chain.sides]
     return list(zip(sides, chain.relations, sides[1:], strict=False))
 
@@ -116,7 +116,7 @@ def _clauses(logic: tree.Syntax, negated: bool, bind: Bind) -> list[Clause]:
     elif isinstance(logic, tree.Junction):
         parts, needs_all = [_clauses(part, negated, bind) for part in logic.parts], logic.needs_all != negated
     else:
-        assert isinstance(logic, tree.Comparison)
+        assert isinstance(logic, tree.Relation)
         parts, needs_all = [[_pair(*pair, negated)] for pair in _pairs(logic, bind)], not negated
     if needs_all:
         clauses = [clause for part in parts for clause in part]

@@ -47,11 +47,11 @@ class Binder:
                 return constant(value, span)
             case tree.Name(name=name):
                 return self._name(name, span, scope)
-            case tree.Sum(terms=terms, signs=signs):
+            case tree.Addition(terms=terms, signs=signs):
                 return algebra.add([self.bind(term, scope) for term in terms], signs, span)
             case tree.Product():
                 return self._product(syntax, scope)
-            case tree.Power(base=base, exponent=exponent):
+            case tree.Exponentiation(base=base, exponent=exponent):
                 return _power(syntax, self.bind(base, scope), self.bind(exponent, scope))
             case tree.Transpose(operand=operand):
                 return algebra.transpose(self.bind(operand, scope), span)
@@ -59,7 +59,7 @@ class Binder:
                 return self._index(self.bind(syntax.operand, scope), syntax, scope)
             case tree.Norm(operand=operand, kind=kind):
                 return functions.norm(kind, self.bind(operand, scope), span)
-            case tree.Stack():
+            case tree.Concatenation():
                 return self._stack(syntax, scope)
             case tree.Call(function=name, arguments=arguments, loops=loops):
                 if name not in functions.FUNCTIONS and name in self.names:
@@ -116,7 +116,7 @@ class Binder:
             node = (logarithms.product if operator == "*" else logarithms.times)(node, right, span)
         return node
 
-    def _stack(self, syntax: tree.Stack, scope: Scope) -> Node:
+    def _stack(self, syntax: tree.Concatenation, scope: Scope) -> Node:
         rows = syntax.rows
         numbers = [[entry.value for entry in row if isinstance(entry, tree.Number)] for row in rows]
         if all(len(found) == len(row) == len(rows[0]) for found, row in zip(numbers, rows, strict=True)):
@@ -200,7 +200,7 @@ def _check_positions(positions: Array, length: int, node: Node, span: Span) -> N
         raise ModelError(f"index {bad} is outside 1..{length}: {node.span.text} is {describe(node.shape)}", span, hint)
 
 
-def _power(syntax: tree.Power, base: Node, exponent: Node) -> Node:
+def _power(syntax: tree.Exponentiation, base: Node, exponent: Node) -> Node:
     if not (syntax.entrywise or (base.is_scalar and exponent.is_scalar)):
         hint = "write e.^2 for entrywise squares, or sum_squares(e) for their sum"
         shape = exponent.shape if base.is_scalar else base.shape

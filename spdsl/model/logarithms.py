@@ -8,12 +8,12 @@ from spdsl.model import algebra, atoms
 from spdsl.model.algebra import applies, constant, entrywise, negate, scaled
 from spdsl.model.arguments import require_symmetric
 from spdsl.model.nodes import Apply, Node
-from spdsl.model.patterns import Terms, positive_terms, same, wraps
+from spdsl.model.patterns import WeightedTerms, positive_terms, same, wraps
 from spdsl.model.values import value_of
 
 
 def exp(span: Span, node: Node) -> Node:
-    return entrywise(atoms.Exponential, [node], span)
+    return entrywise(atoms.Exp, [node], span)
 
 
 def log(span: Span, node: Node) -> Node:
@@ -24,13 +24,13 @@ def log(span: Span, node: Node) -> Node:
         if (signs <= 0).any():
             raise ModelError(f"{node.span.text} is not positive, so it has no logarithm", span)
         return constant(logs.reshape(-1, 1, 1), span)
-    if (terms := positive_terms(node, atoms.Exponential)) and (terms.weights.row_counts() > 0).all():
+    if (terms := positive_terms(node, atoms.Exp)) and (terms.weights.row_counts() > 0).all():
         return _log_of_exponentials(terms, node, span)
     _require_nonnegative(node, "log", span)
     return negate(entrywise(atoms.NegativeLog, [node], span), span)
 
 
-def _log_of_exponentials(terms: Terms, node: Node, span: Span) -> Node:
+def _log_of_exponentials(terms: WeightedTerms, node: Node, span: Span) -> Node:
     weights, shape = terms.weights, node.shape
     if weights.count == node.size:  # one exponential in each entry
         exponents, logs = terms.entries(shape, span), np.log(weights.vals).reshape(shape)

@@ -114,7 +114,7 @@ def _values(binder: "Binder", loop: tree.Loop, scope: Scope) -> tuple[Array, Arr
 def _is_number(binder: "Binder", syntax: tree.Syntax) -> bool:
     """Whether it is a scalar for any data, so that `for i in n` is a slip, and no vector of one entry."""
     match syntax:
-        case tree.Sum(terms=parts) | tree.Product(factors=parts):
+        case tree.Addition(terms=parts) | tree.Product(factors=parts):
             return all(_is_number(binder, part) for part in parts)
         case tree.Name(name=name):
             return name in binder.numbers or name not in binder.later
@@ -123,7 +123,7 @@ def _is_number(binder: "Binder", syntax: tree.Syntax) -> bool:
 
 def _holds(binder: "Binder", condition: tree.Condition, scope: Scope) -> Array:
     """For each pass. A later part is looked at only where the earlier ones leave the matter open."""
-    if isinstance(condition, tree.Comparison):
+    if isinstance(condition, tree.Relation):
         holds = np.zeros(scope.passes, dtype=bool)
         for found, passes in _by_shape(scope, partial(_compared, binder, condition)):
             holds[passes] = found
@@ -135,7 +135,7 @@ def _holds(binder: "Binder", condition: tree.Condition, scope: Scope) -> Array:
     return holds
 
 
-def _compared(binder: "Binder", comparison: tree.Comparison, scope: Scope) -> Array:
+def _compared(binder: "Binder", comparison: tree.Relation, scope: Scope) -> Array:
     texts = [binder.text(side, scope) for side in comparison.sides]
     if any(texts) and not (all(texts) and all(relation.name in ("==", "!=") for relation in comparison.relations)):
         raise ModelError("text is compared only with text, by == or !=", comparison.span)

@@ -17,7 +17,7 @@ DEEPEST = 12  # operations between an expression and the atoms in it; no formula
 
 
 @dataclass(frozen=True, eq=False)
-class Terms:
+class WeightedTerms:
     """Entry i of an expression is row i of `weights`, taken of f of each entry of the `arguments`, laid end to end."""
 
     arguments: list[Node]
@@ -31,9 +31,9 @@ class Terms:
         return algebra.gather(self.arguments, index.reshape(shape), span)
 
 
-def positive_terms(node: Node, atom: type[Atom]) -> Terms | None:
+def positive_terms(node: Node, atom: type[Atom]) -> WeightedTerms | None:
     """For an atom that adds up some f of its entries: the node as a sum of those with data that is not negative."""
-    search = _Search(atom, in_data=node.constant)
+    search = _PatternSearch(atom, in_data=node.constant)
     if not search.holds_atom(node.original, DEEPEST):
         return None
     try:
@@ -41,14 +41,14 @@ def positive_terms(node: Node, atom: type[Atom]) -> Terms | None:
     except _NoSum:
         return None
     usable = weights.count and weights.is_finite() and (weights.vals > 0).all() and (weights.const >= 0).all()
-    return Terms(search.arguments, weights) if usable else None
+    return WeightedTerms(search.arguments, weights) if usable else None
 
 
 class _NoSum(Exception):
     pass
 
 
-class _Search:
+class _PatternSearch:
     def __init__(self, atom: type[Atom], in_data: bool) -> None:
         self.atom, self.in_data = atom, in_data
         self.arguments: list[Node] = []

@@ -41,7 +41,9 @@ class Texts:
 
 def written_out(syntax: tree.Syntax | None) -> Array | None:
     """The cells of a vector of texts in the model."""
-    if not isinstance(syntax, tree.Stack) or not (len(syntax.rows) == 1 or all(len(row) == 1 for row in syntax.rows)):
+    if not isinstance(syntax, tree.Concatenation) or not (
+        len(syntax.rows) == 1 or all(len(row) == 1 for row in syntax.rows)
+    ):
         return None
     entries = [entry for row in syntax.rows for entry in row]
     cells = [entry.value for entry in entries if isinstance(entry, tree.String)]

@@ -13,12 +13,12 @@ MOST_BLOCKS = 32  # each is as long as the whole form, so more are bundled, and 
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class IndependentBlock:
     members: Array  # a mask
     form: NormalForm  # in the same unknowns, with those of the other blocks held at zero
 
 
-def independent_blocks(form: NormalForm) -> list[Block]:
+def independent_blocks(form: NormalForm) -> list[IndependentBlock]:
     """None, unless at least two have a choice to make."""
     rows, is_choice = form.inequalities, form.mask(form.choices)
     if len(form.choices) < 2 or form.ranks or form.ranked or form.report.root:
@@ -71,7 +71,7 @@ def _pattern(rows: Affine) -> Affine:
     return Affine(rows.rows, rows.cols, np.ones(len(rows.cols)), rows.const)
 
 
-def _block(form: NormalForm, labels: Array, number: int) -> Block:
+def _block(form: NormalForm, labels: Array, number: int) -> IndependentBlock:
     members, fixed = labels == number, form.lower == form.upper
     kept, links = members | fixed, form.links
     ends = np.array([links.variable, links.indicator])
@@ -89,7 +89,7 @@ def _block(form: NormalForm, labels: Array, number: int) -> Block:
     epigraphs = tuple(each for each in form.epigraphs if members[each.output].any())
     # An atom is kept whole. Its values in other blocks are then constants that nothing uses.
     idle = ~kept & form.mask(np.concatenate([labels[:0], *(each.output for each in epigraphs)]))
-    return Block(
+    return IndependentBlock(
         members,
         replace(
             form,

@@ -56,7 +56,7 @@ def derived_box(form: NormalForm, ceiling: float = np.inf, known: Box | None = N
     functions = [row.function for row in form.quadratics]
     if np.isfinite(ceiling):
         functions.append(form.objective.plus(Affine.constant(-ceiling)))
-    ellipsoids = [_Ellipsoid(function) for function in functions if function.convex]
+    ellipsoids = [_ConvexRow(function) for function in functions if function.convex]
     lower, upper = known or (form.lower, form.upper)
     for _ in range(3):
         unbounded = np.isinf(lower).sum() + np.isinf(upper).sum()
@@ -105,7 +105,7 @@ def certified_as_given(form: NormalForm, bound: Bound, value: float) -> bool:
     return bool(8 * EPS * len(reach) * np.abs(function.curvature) @ reach**2 <= NEGLIGIBLE * abs(bound.value))
 
 
-class _Ellipsoid:
+class _ConvexRow:
     """A convex constraint `||residuals||^2 + rest <= 0`, and how far it lets each unknown stray from its centre."""
 
     def __init__(self, function: Quadratic) -> None:

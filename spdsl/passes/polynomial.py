@@ -12,7 +12,7 @@ MOST_GROUPS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Products:
+class MixedProducts:
     """`mix` applied to the entrywise product of `left` and `right`; with no `right`, to the squares of `left`."""
 
     mix: Affine
@@ -23,13 +23,13 @@ class Products:
 @dataclass(frozen=True, eq=False)
 class Polynomial:
     linear: Affine
-    products: tuple[Products, ...] = ()
+    products: tuple[MixedProducts, ...] = ()
 
     @staticmethod
     def product(left: Affine, right: Affine) -> "Polynomial":
         each = Affine.of(np.arange(len(left)))
         return Polynomial(
-            Affine.constant(np.zeros(len(left))), (Products(each, left, None if left.same_as(right) else right),)
+            Affine.constant(np.zeros(len(left))), (MixedProducts(each, left, None if left.same_as(right) else right),)
         )
 
     @staticmethod
@@ -45,7 +45,9 @@ class Polynomial:
         starts = np.cumsum([0] + [len(part) for part in parts])
         zeros = np.zeros(starts[-1])
         groups = [
-            Products(Affine(group.mix.rows + start, group.mix.cols, group.mix.vals, zeros), group.left, group.right)
+            MixedProducts(
+                Affine(group.mix.rows + start, group.mix.cols, group.mix.vals, zeros), group.left, group.right
+            )
             for part, start in zip(parts, starts, strict=False)
             for group in part.products
         ]
@@ -56,7 +58,7 @@ class Polynomial:
 
     def mapped(self, operation: Callable[[Affine], Affine]) -> "Polynomial":
         """The result of a linear operation on the rows."""
-        groups = tuple(Products(operation(group.mix), group.left, group.right) for group in self.products)
+        groups = tuple(MixedProducts(operation(group.mix), group.left, group.right) for group in self.products)
         return Polynomial(operation(self.linear), groups)
 
     def __getitem__(self, rows: Array) -> "Polynomial":
@@ -73,9 +75,9 @@ class Polynomial:
         return sum((group.mix.row_counts() for group in self.products), np.zeros(len(self))) > 0
 
 
-def _few(groups: Sequence[Products]) -> tuple[Products, ...]:
+def _few(groups: Sequence[MixedProducts]) -> tuple[MixedProducts, ...]:
     """Join the many groups of a written-out sum. A few stay apart, so that a dense one stays dense."""
-    alike: dict[tuple[int, int], list[Products]] = {}
+    alike: dict[tuple[int, int], list[MixedProducts]] = {}
     for group in groups:
         alike.setdefault((id(group.left), id(group.right)), []).append(group)
     groups = [
@@ -92,5 +94,7 @@ def _few(groups: Sequence[Products]) -> tuple[Products, ...]:
             cols = np.concatenate([g.mix.cols + start for g, start in zip(kind, starts, strict=False)])
             rights = [g.right for g in kind if g.right is not None]
             mix = Affine(rows, cols, vals, kind[0].mix.const)
-            joined.append(Products(mix, Affine.stack([g.left for g in kind]), Affine.stack(rights) if rights else None))
+            joined.append(
+                MixedProducts(mix, Affine.stack([g.left for g in kind]), Affine.stack(rights) if rights else None)
+            )
     return tuple(joined)

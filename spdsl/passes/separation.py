@@ -4,7 +4,7 @@ import numpy as np
 
 from spdsl.base.arrays import Array
 from spdsl.conic.affine import Affine
-from spdsl.model.atoms import Exponential, Logistic
+from spdsl.model.atoms import Exp, Logistic
 from spdsl.passes.form import NormalForm
 
 SATURATED = -12.0  # a solver that follows such a loss down takes some argument far below this
@@ -13,7 +13,7 @@ VANISHED = 750.0  # the exponential of minus this is 0 in floating point
 
 def _arguments(form: NormalForm) -> Affine:
     """Of the objective's losses that fall toward zero."""
-    fading = [each for each in form.epigraphs if type(each.atom) in (Logistic, Exponential)]
+    fading = [each for each in form.epigraphs if type(each.atom) in (Logistic, Exp)]
     return Affine.stack([each.argument[np.flatnonzero(form.cost[each.output] > 0)] for each in fading])
 
 
@@ -31,7 +31,7 @@ def is_never_attained(form: NormalForm, point: Array) -> bool:
     from scipy.optimize import linprog
 
     held = form.discrete | form.mask(form.links.variable[point[form.links.variable] == 0])
-    others = [each.argument for each in form.epigraphs if type(each.atom) not in (Logistic, Exponential)]
+    others = [each.argument for each in form.epigraphs if type(each.atom) not in (Logistic, Exp)]
     for function in (form.objective, *(row.function for row in form.quadratics)):
         held[function.index] = True
     for rows in (*others, *(row.function.linear for row in form.quadratics), *(e.entries for e in form.semidefinite)):

@@ -13,7 +13,7 @@ from spdsl.model.bind import BoundModel
 from spdsl.passes.form import Epigraph, NormalForm, QuadraticRow
 from spdsl.passes.quadratic import Quadratic
 from spdsl.passes.tidy import appearances
-from spdsl.report.notation import Block, Notation, comparison, total
+from spdsl.report.notation import Notation, Symbol, comparison, total
 from spdsl.report.spelling import Term
 from spdsl.report.tables import counted
 
@@ -190,11 +190,11 @@ class _Writer:
             else:
                 yield f"{names.entries(indicators)} == 0 => {names.entries(variables)} == 0"
 
-    def _is_unused(self, block: Block) -> bool:
+    def _is_unused(self, block: Symbol) -> bool:
         """An added unknown that a later pass had no need of."""
         return not self._is_used[block.index].any()
 
-    def _ranges(self, block: Block) -> Iterator[str]:
+    def _ranges(self, block: Symbol) -> Iterator[str]:
         form, index, names = self.form, np.unique(block.index), self.names
         if self._is_unused(block):
             return

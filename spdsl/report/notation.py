@@ -18,7 +18,7 @@ LOOK_AHEAD = 50  # rows in which the start of a written expression is looked for
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class Symbol:
     """A variable of the model, or a run of added unknowns that play one part."""
 
     name: str
@@ -27,7 +27,7 @@ class Block:
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class RowRun:
     """Neighbouring rows that are written as one vector."""
 
     rows: int
@@ -40,7 +40,7 @@ class Notation:
         self.form, self.spelling = form, Spelling(model, form)
         self._taken = {*model.variables, *model.parameters, *model.lets, *model.dimensions}
         self.unnamed: dict[str, str] = {}  # data that the passes worked out, and what each is
-        self.blocks = [Block(name, index, model.labels[name]) for name, index in form.layout.items()]
+        self.blocks = [Symbol(name, index, model.labels[name]) for name, index in form.layout.items()]
         self.blocks += self._added_blocks()
         self.block_of, self.place = np.zeros((2, form.size), dtype=np.intp)
         for number, block in enumerate(self.blocks):
@@ -48,7 +48,7 @@ class Notation:
             self.place[block.index.ravel()[::-1]] = np.arange(block.index.size)[::-1]
         self._is_own = np.arange(form.size) < form.own
 
-    def _added_blocks(self) -> list[Block]:
+    def _added_blocks(self) -> list[Symbol]:
         form, links = self.form, self.form.links
         letters, kinds = np.full(form.size, "v"), np.zeros(form.size)
         for number, index in enumerate(
@@ -62,7 +62,7 @@ class Notation:
         is_new = (letters[1:] != letters[:-1]) | (kinds[1:] != kinds[:-1])
         cuts = np.unique([form.own, *(1 + form.own + np.flatnonzero(is_new[form.own :])), form.size])
         uses = Counter(letters[cuts[:-1]].tolist())
-        return [Block(self._fresh(str(letters[a]), uses[letters[a]] > 1), np.arange(a, b)) for a, b in pairwise(cuts)]
+        return [Symbol(self._fresh(str(letters[a]), uses[letters[a]] > 1), np.arange(a, b)) for a, b in pairwise(cuts)]
 
     def _fresh(self, letter: str, numbered: bool = True) -> str:
         number = int(numbered)
@@ -124,7 +124,7 @@ class Notation:
             texts.append(total(run.terms))
         return Term(1.0, f"[{'; '.join(texts)}]")
 
-    def runs(self, rows: Affine, relation: str | None = None) -> Iterator[Run]:
+    def runs(self, rows: Affine, relation: str | None = None) -> Iterator[RowRun]:
         rows, start = rows.merged(), 0
         values, added, pattern = (
             self.values(rows.without(~self._is_own)),
@@ -160,18 +160,18 @@ class Notation:
         codes = 3 * (pairs % count) + np.where((uses == 1) & is_vector, 1 + (rows.vals[first] > 0), 0)
         return np.bincount(pairs // count, np.sqrt(np.pi + codes), len(rows))
 
-    def _run(self, rows: Affine, match: Match | None) -> Run:
+    def _run(self, rows: Affine, match: Match | None) -> RowRun:
         if match and match.written.relation:
-            return Run(len(rows), [], match.written.text)
+            return RowRun(len(rows), [], match.written.text)
         left, terms = (rows.without(self._is_own), [match.term]) if match else (rows, [])
         for owner in np.unique(self.block_of[left.cols]):
             terms += self._terms(
                 left.without(self.block_of != owner).with_const(np.zeros(len(rows))), self.blocks[owner]
             )
         const = match.rest if match else rows.const
-        return Run(len(rows), terms + ([self.vector(const)] if const.any() else []))
+        return RowRun(len(rows), terms + ([self.vector(const)] if const.any() else []))
 
-    def _terms(self, rows: Affine, block: Block) -> list[Term]:
+    def _terms(self, rows: Affine, block: Symbol) -> list[Term]:
         """Of rows that have no constant, and use only this block."""
         match = self.spelling.starting(self.values(rows), whole=True) if self._is_own[rows.cols[0]] else None
         if match and not match.rest.any():

@@ -147,13 +147,13 @@ def _expressions(model: BoundModel, form: NormalForm) -> Iterator[tuple[Node, st
         ):
             continue
         text = syntax.span.full_text
-        if isinstance(syntax, tree.Sum) and text[0] == "(" and syntax.span.start < syntax.terms[0].span.start:
+        if isinstance(syntax, tree.Addition) and text[0] == "(" and syntax.span.start < syntax.terms[0].span.start:
             text = text[1:-1]
-        yield node, f"[{text}{loops}]" if looped else text, isinstance(syntax, tree.Sum) and not looped, None
+        yield node, f"[{text}{loops}]" if looped else text, isinstance(syntax, tree.Addition) and not looped, None
     for name, variable in model.variables.items():
         yield variable, name, False, None
     for each in model.statements:
-        if isinstance(body := each.syntax.body, tree.Comparison) and len(each.constraints) == len(body.relations) == 1:
+        if isinstance(body := each.syntax.body, tree.Relation) and len(each.constraints) == len(body.relations) == 1:
             yield each.constraints[0].value, each.text, False, each.constraints[0].relation
     for vector in (model.variables[name] for name in form.outer_products.values()):  # X = x * x' leaves these unwritten
         for name, matrix in model.parameters.items():

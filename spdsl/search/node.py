@@ -47,9 +47,9 @@ class Change:
 
 
 @dataclass(slots=True, eq=False)
-class Node:
+class SearchNode:
     bound: Bound  # its parent's, until it has its own
-    parent: "Node | None" = None
+    parent: "SearchNode | None" = None
     change: Change | None = None
     depth: int = 0
     closed: bool = False
@@ -60,7 +60,7 @@ class Node:
     own_bound: float = -np.inf  # what that gave
     fixed: Change | None = None  # by reduced costs, for its children
     branch: tuple[int, float] | None = None  # its two children hold this unknown at most at the value, and above it
-    children: tuple["Node", ...] = ()
+    children: tuple["SearchNode", ...] = ()
     rest: Bound = INFEASIBLE  # on what of it they do not cover
 
     def box(self, root: Box) -> Box:
@@ -75,17 +75,17 @@ class Node:
             np.minimum.at(upper, index, np.concatenate([change.upper for change in made]))
         return lower, upper
 
-    def child(self, bound: Bound, change: Change | None) -> "Node":
-        return Node(bound, self, change, self.depth + 1)
+    def child(self, bound: Bound, change: Change | None) -> "SearchNode":
+        return SearchNode(bound, self, change, self.depth + 1)
 
-    def preorder(self) -> Iterator["Node"]:
+    def preorder(self) -> Iterator["SearchNode"]:
         waiting = [self]
         while waiting:
             yield (node := waiting.pop())
             waiting += node.children[::-1]
 
 
-def records(root: Node) -> list[Certificate]:
+def records(root: SearchNode) -> list[Certificate]:
     """The tree in preorder. A record has two children if it has a `branch`, one for each of its `parts`, and one if it
     has only `fixed`.
     """

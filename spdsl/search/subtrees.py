@@ -9,10 +9,10 @@ from spdsl.base.arrays import NO_INDEX
 from spdsl.conic.duality import Bound
 from spdsl.passes.form import NormalForm
 from spdsl.search import branching
-from spdsl.search.node import Certificate, Change, Node, records
+from spdsl.search.node import Certificate, Change, SearchNode, records
 
 
-def packed(root: Node) -> Certificate:
+def packed(root: SearchNode) -> Certificate:
     """`marks` has a row for each record: its bound, that on what no child covers (NaN if it is open), its estimate."""
     marks = []
     for node in root.preorder():
@@ -21,9 +21,11 @@ def packed(root: Node) -> Certificate:
     return {"nodes": records(root), "marks": np.array(marks, float)}
 
 
-def unpacked(form: NormalForm, saved: Certificate, root: Node, names: dict[str, str], enough: float) -> Iterator[Node]:
+def unpacked(
+    form: NormalForm, saved: Certificate, root: SearchNode, names: dict[str, str], enough: float
+) -> Iterator[SearchNode]:
     """Rebuild a tree under `root`, and yield its nodes. One that leaves a bound below `enough` is opened again."""
-    waiting: list[Node | None] = [root]
+    waiting: list[SearchNode | None] = [root]
     for record, (bound, certified, rest, sure, estimate) in zip(saved["nodes"], saved["marks"].tolist(), strict=True):
         changes = _changes(form, record)
         if (node := waiting.pop()) is None or not rest >= enough:

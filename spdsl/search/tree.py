@@ -14,7 +14,7 @@ from spdsl.passes.form import Box
 from spdsl.search import branching, settings, subtrees
 from spdsl.search.contract import NodeBound, Refit, Refitter, Relaxator, Request
 from spdsl.search.domains import Domains
-from spdsl.search.node import Certificate, Change, Node, size_in_bytes
+from spdsl.search.node import Certificate, Change, SearchNode, size_in_bytes
 from spdsl.search.state import State
 
 
@@ -22,7 +22,7 @@ from spdsl.search.state import State
 class _Waiting:
     """An open node, with what saves work on it."""
 
-    node: Node
+    node: SearchNode
     warm: Any = None
     box: Box | None = None
     solved: NodeBound | None = None  # by strong branching
@@ -39,7 +39,7 @@ class Tree:
         state: State,
         refitter: Refitter | None,
         request: Request,
-        root: Node | None = None,
+        root: SearchNode | None = None,
         helping: bool = False,
     ) -> None:
         """`request` holds what is the same at every node. A `root` with a change confines the search to it.
@@ -49,7 +49,7 @@ class Tree:
         self.helping = helping
         self.relaxator, self.domains, self.state, self.refitter = relaxator, domains, state, refitter
         self.form, self.request = domains.form, request
-        self.root = root or Node(NO_BOUND)
+        self.root = root or SearchNode(NO_BOUND)
         self.root_bound: NodeBound | None = None
         self.used: dict[str, Relaxator] = {}  # those whose certificates the nodes hold
         self._headers: dict[str, Certificate] = {}  # for the certificates that came from elsewhere
@@ -58,7 +58,7 @@ class Tree:
         self.listed = INFEASIBLE  # and among those that a listed point stands for, which `bound` leaves out
         self._heap: list[tuple[float, float, int, _Waiting]] = []
         self._next: _Waiting | None = None
-        self._lent: dict[Node, _Waiting] = {}
+        self._lent: dict[SearchNode, _Waiting] = {}
         self.within_a_node = False  # the last step left its node's search unfinished
         self._tickets, self._uncertified = count(), 0
         self._pseudo_costs = branching.PseudoCosts(len(self.form.choices))
@@ -100,16 +100,16 @@ class Tree:
         """How many nodes it could lend."""
         return max(0, len(self._heap) - (self._next is None)) if self._heap and not self._heap[0][-1].begun else 0
 
-    def lend(self, most: int) -> list[Node]:
+    def lend(self, most: int) -> list[SearchNode]:
         """Open nodes, for another process to work on. They stay open here."""
-        nodes: list[Node] = []
+        nodes: list[SearchNode] = []
         while self.spare and len(nodes) < most:
             nodes.append((waiting := self._heap[0][-1]).node)
             self._lent[waiting.node] = waiting
             heapq.heappop(self._heap)
         return nodes
 
-    def take_back(self, node: Node, subtree: Certificate | None = None, tag: str = "") -> None:
+    def take_back(self, node: SearchNode, subtree: Certificate | None = None, tag: str = "") -> None:
         """A lent node, with what was made of it. That is of no use if this tree has turned to the node itself."""
         if (waiting := self._lent.get(node)) is None:
             return
@@ -122,7 +122,7 @@ class Tree:
         del self._lent[node]
         self._uncertified -= not was_certified
 
-    def replant(self, nodes: Sequence[Node]) -> None:
+    def replant(self, nodes: Sequence[SearchNode]) -> None:
         """Turn to these nodes alone, with all that has been learnt of branching."""
         self._heap, self._next, self._uncertified, self.proof_bytes = [], None, 0, 0
         for node in nodes[::-1]:
@@ -135,7 +135,7 @@ class Tree:
         enough = state.below(state.rival, state.allowed_gap) if state.rival else np.inf
         self._grow(self.root, saved, subtrees.new_tag(), enough if self.relaxator.branches else -np.inf)
 
-    def _grow(self, root: Node, saved: Certificate, tag: str, enough: float) -> None:
+    def _grow(self, root: SearchNode, saved: Certificate, tag: str, enough: float) -> None:
         names, whole = subtrees.tagged(saved["headers"], tag), (self.form.lower, self.form.upper)
         self._headers |= {names[name]: header for name, header in saved["headers"].items()}
         for node in subtrees.unpacked(self.form, saved, root, names, enough):
@@ -168,7 +168,7 @@ class Tree:
         if self.relaxator.branches and len(self.form.choices):
             self.nodes, self.state.nodes = self.nodes + nodes, self.state.nodes + nodes * (not self.helping)
 
-    def _close(self, node: Node, box: Box | None = None) -> list[tuple[float, _Waiting]]:
+    def _close(self, node: SearchNode, box: Box | None = None) -> list[tuple[float, _Waiting]]:
         node.closed = True
         if box and self.state.lists(box, node.bound.value):
             self.listed |= node.bound
@@ -212,7 +212,7 @@ class Tree:
             return [(-np.inf, _Waiting(node, solved.warm, box, solved))]
         return self._split(node, box, solved)
 
-    def _solve(self, box: Box, warm: Any, node: Node) -> NodeBound:
+    def _solve(self, box: Box, warm: Any, node: SearchNode) -> NodeBound:
         state, floor = self.state, node.bound.value
         request = replace(self.request, cutoff=state.cutoff, target=state.target, best=state.rival, floor=floor)
         if state.lists(box, np.inf):
@@ -223,7 +223,7 @@ class Tree:
             state.offer(candidate)
         return solved
 
-    def _record(self, node: Node, relaxator: Relaxator, solved: NodeBound, always: bool = False) -> None:
+    def _record(self, node: SearchNode, relaxator: Relaxator, solved: NodeBound, always: bool = False) -> None:
         """`always` keeps a certificate that does not raise the bound, since fixings or parts may rest on it."""
         better = node.bound & solved.bound
         needed = always and (node.certificate is None or len(solved.parts) > 0)
@@ -234,11 +234,11 @@ class Tree:
         if self.has_proof or node is self.root:
             node.relaxator, node.certificate, node.own_bound = relaxator.name, solved.certificate, solved.bound.value
 
-    def _adopt(self, node: Node, *children: Node) -> None:
+    def _adopt(self, node: SearchNode, *children: SearchNode) -> None:
         if self.has_proof:  # or else closed nodes are let go
             node.children = children
 
-    def _take_parts(self, node: Node, solved: NodeBound) -> list[tuple[float, _Waiting]]:
+    def _take_parts(self, node: SearchNode, solved: NodeBound) -> list[tuple[float, _Waiting]]:
         node.rest = solved.rest & node.bound
         self._closed |= node.rest
         children = [
@@ -257,7 +257,7 @@ class Tree:
         self.state.keep(refit.found)
         self.state.ray = self.state.ray or refit.ray
 
-    def _finish(self, node: Node, box: Box, solved: NodeBound) -> list[tuple[float, _Waiting]]:
+    def _finish(self, node: SearchNode, box: Box, solved: NodeBound) -> list[tuple[float, _Waiting]]:
         """Every choice is made, so what is left is the model on one support."""
         if self.refitter is None or (solved.candidates and self.state.lists(box, node.bound.value)):
             return self._close(node, box)
@@ -272,7 +272,7 @@ class Tree:
                     self._record(node, *refit.proof)
         return self._close(node, box)
 
-    def _split(self, node: Node, box: Box, solved: NodeBound) -> list[tuple[float, _Waiting]]:
+    def _split(self, node: SearchNode, box: Box, solved: NodeBound) -> list[tuple[float, _Waiting]]:
         form, state = self.form, self.state
         if node.certificate is solved.certificate or not self.has_proof:
             box = self._fix_by_reduced_costs(node, box, solved)
@@ -310,7 +310,7 @@ class Tree:
         up_first = form.is_count[node.branch[0]] or open_choices.nearest[at] > open_choices.floors[at]
         return [(-np.inf, child) for child in (children[::-1] if up_first else children)]
 
-    def _fix_by_reduced_costs(self, node: Node, box: Box, solved: NodeBound) -> Box:
+    def _fix_by_reduced_costs(self, node: SearchNode, box: Box, solved: NodeBound) -> Box:
         """The node's certificate also bounds the parts of it in which one choice leaves an end."""
         if solved.if_raised is None or solved.if_lowered is None:
             return box
@@ -328,7 +328,7 @@ class Tree:
         return node.fixed.applied(box)
 
     def _choose(
-        self, node: Node, box: Box, solved: NodeBound, open_choices: branching.Candidates
+        self, node: SearchNode, box: Box, solved: NodeBound, open_choices: branching.Candidates
     ) -> tuple[int, list[NodeBound | None]]:
         """Which of the candidates; and its children's bounds, if they were tried."""
         gains = self._pseudo_costs.gains(open_choices)
@@ -361,13 +361,13 @@ class Tree:
         at = int(np.argmax(np.where(eligible, branching.scores(gains, open_choices), -1.0)))
         return at, tried.get(at, [None, None])
 
-    def _may_try(self, node: Node, solved: NodeBound) -> bool:
+    def _may_try(self, node: SearchNode, solved: NodeBound) -> bool:
         informative = solved.point is not None and np.isfinite(node.bound.value) and not self.relaxator.searches
         allowed = settings.STRONG_START + settings.STRONG_SHARE * self.effort
         wanted = self.leading and not self.helping and self.state.best is not None
         return informative and wanted and self._strong_effort + 2 * solved.effort < allowed
 
-    def _try(self, box: Box, warm: Any, node: Node) -> NodeBound | None:
+    def _try(self, box: Box, warm: Any, node: SearchNode) -> NodeBound | None:
         """None if the bounds conflict."""
         if (narrowed := self.domains.propagated(box)) is None:
             return None

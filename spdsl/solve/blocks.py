@@ -9,7 +9,7 @@ import numpy as np
 
 from spdsl.base.arrays import Array
 from spdsl.conic.duality import total
-from spdsl.passes.blocks import Block
+from spdsl.passes.blocks import IndependentBlock
 from spdsl.passes.form import Box
 from spdsl.search.contract import Heuristic, NodeBound, Relaxator, Request
 from spdsl.search.node import Certificate, records
@@ -36,7 +36,7 @@ MakeSearchers = Callable[[State, Callable[[], Relaxator | None]], Searchers]
 class _BlockJudge(Judge):
     """The model judges a block's point together with a feasible point of the other blocks."""
 
-    def __init__(self, whole: Judge, block: Block, base: Incumbent) -> None:
+    def __init__(self, whole: Judge, block: IndependentBlock, base: Incumbent) -> None:
         self.whole, self.members, self.base, self.model = whole, block.members, base.point, whole.model
         own = block.form.objective.at(whole.form.point_of(base.variables))
         report = whole.form.report
@@ -48,7 +48,7 @@ class _BlockJudge(Judge):
 
 
 class _BlockSearch:
-    def __init__(self, block: Block, whole: State, base: Incumbent, gap: float, make: MakeSearchers) -> None:
+    def __init__(self, block: IndependentBlock, whole: State, base: Incumbent, gap: float, make: MakeSearchers) -> None:
         self.members = block.members
         self.state = State(_BlockJudge(whole.judge, block, base), gap, whole.deadline)
         self.schedule = Schedule(self.state)
@@ -72,7 +72,7 @@ class BlockRelaxator(Relaxator):
     exact = searches = True
     branches = False
 
-    def __init__(self, blocks: Sequence[Block], state: State, make: MakeSearchers) -> None:
+    def __init__(self, blocks: Sequence[IndependentBlock], state: State, make: MakeSearchers) -> None:
         self.blocks, self.state, self.make = blocks, state, make
         self._searches: list[_BlockSearch] = []
         self._base: Incumbent | None = None

@@ -22,7 +22,7 @@ from spdsl.base.threads import one_thread
 from spdsl.conic.duality import Bound
 from spdsl.passes.slack import Limit
 from spdsl.search import settings, subtrees
-from spdsl.search.node import Certificate, Change, Node
+from spdsl.search.node import Certificate, Change, SearchNode
 from spdsl.search.ranking import new_state
 from spdsl.search.state import Ray
 from spdsl.search.tree import Tree
@@ -67,7 +67,7 @@ class Crew:
     def __init__(self, run: Run) -> None:
         self.run, self._stack, self._hirings = run, ExitStack(), 0
         self._workers: Workers | None = None
-        self._loans: dict[Any, tuple[Tree, list[Node]]] = {}  # by their futures
+        self._loans: dict[Any, tuple[Tree, list[SearchNode]]] = {}  # by their futures
         self._searches: dict[Plugins, str] = {}
         self._effort, self._slots, self._counted = TASK_EFFORT, 0, -np.inf
 
@@ -124,7 +124,7 @@ class Crew:
                 found.append((future, future.result(LOOK_SECONDS)))
         return found
 
-    def _take_in(self, report: _Report, tree: Tree, nodes: Sequence[Node]) -> None:
+    def _take_in(self, report: _Report, tree: Tree, nodes: Sequence[SearchNode]) -> None:
         state = self.run.state
         state.effort, state.nodes = state.effort + report.effort, state.nodes + report.nodes
         for point in report.points:
@@ -183,7 +183,7 @@ class _Worker:
         state.deadline.at, effort, count = perf_counter() + task.seconds, state.effort, state.nodes
         for point in task.points:
             state.offer(point)
-        tree.replant(nodes := [Node(bound, change=change) for bound, change in task.nodes])
+        tree.replant(nodes := [SearchNode(bound, change=change) for bound, change in task.nodes])
         with suppress(TimeIsUp, LimitError), state.deadline.in_force():
             while not (tree.finished or state.deadline.passed or state.ray):
                 tree.step()

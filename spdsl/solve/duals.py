@@ -144,6 +144,6 @@ def _arranged(statements: list[Statement], rates: dict[Constraint, Array]) -> Ar
 def _by_limit(statement: Statement, rates: dict[Constraint, Array]) -> list[Array]:
     """A range, `a <= e <= b`, has one rate: that for a rise in both its ends, of which at most one binds."""
     body, parts = statement.syntax.body, [rates[each] for each in statement.constraints]
-    relations = [each.name for each in body.relations] if isinstance(body, tree.Comparison) else []
+    relations = [each.name for each in body.relations] if isinstance(body, tree.Relation) else []
     is_range = len(relations) == 2 and relations[0] == relations[1] != "==" and parts[0].shape == parts[-1].shape
     return [parts[1] - parts[0]] if is_range and len(parts) == 2 else parts

@@ -28,7 +28,7 @@ from spdsl.solve.problem import Problem
 from spdsl.solve.run import Run
 from spdsl.structures.contract import Memory
 
-TINY, LARGE = 150, 2e6  # coefficients; BLAS uses no threads on the first, and gains from them on the second
+SMALL, LARGE = 150, 2e6  # coefficients; BLAS uses no threads on the first, and gains from them on the second
 CONFLICT_EFFORT = 0.3  # for each smaller model that is tried in looking for a conflict
 CHECKPOINT_SECONDS = 2.0  # at least, between two
 CHECKPOINT_SHARE = 0.05  # of the time, at most
@@ -48,7 +48,7 @@ def solve(problem: Problem, options: Options, memory: Memory | None = None, star
                 run.watchers.append(stack.enter_context(Crew(run)).look)
             if options.checkpoint:
                 run.watchers.append(_Checkpoints(run, options.checkpoint, started).look)
-            with one_thread(TINY < run.plugins.survey.entries < LARGE):
+            with one_thread(SMALL < run.plugins.survey.entries < LARGE):
                 run.start_from(starts)
                 if not (exact.applies(run) and exact.solve(run)):
                     run.one_relaxation(options.relax) if options.relax else run.close_the_gap()

@@ -124,12 +124,14 @@ class _Builder(Transformer[Token, Any]):
     def subject_to(self, *parts: Any) -> tree.SubjectTo:
         return tree.SubjectTo(_span(parts[0], parts[1]), next(iter(_nodes(parts)), None))
 
-    def constraint(self, name: Token | None, body: Any, loops: tuple[tree.Loop, ...] | None) -> tree.Constraint:
-        return tree.Constraint(body.span, str(name) if name else None, body, loops or ())
+    def constraint(
+        self, name: Token | None, body: Any, loops: tuple[tree.Loop, ...] | None
+    ) -> tree.ConstraintStatement:
+        return tree.ConstraintStatement(body.span, str(name) if name else None, body, loops or ())
 
-    def comparison(self, *parts: Any) -> tree.Comparison:
+    def comparison(self, *parts: Any) -> tree.Relation:
         relations = tuple(tree.Name(_span(token), RELATIONS.get(token, str(token))) for token in parts[1::2])
-        return tree.Comparison(_span(parts[0], parts[-1]), parts[::2], relations)
+        return tree.Relation(_span(parts[0], parts[-1]), parts[::2], relations)
 
     def membership(self, operand: tree.Syntax, *parts: Any) -> tree.Membership:
         values = parts[-1] if isinstance(parts[-1], tree.Range) else _nodes(parts)
@@ -153,9 +155,9 @@ class _Builder(Transformer[Token, Any]):
     def range(self, first: tree.Syntax, last: tree.Syntax) -> tree.Range:
         return tree.Range(_span(first, last), first, last)
 
-    def sum(self, *parts: Any) -> tree.Sum:
+    def sum(self, *parts: Any) -> tree.Addition:
         signs = (1.0, *(1.0 if sign == "+" else -1.0 for sign in parts[1::2]))
-        return tree.Sum(_span(parts[0], parts[-1]), parts[::2], signs)
+        return tree.Addition(_span(parts[0], parts[-1]), parts[::2], signs)
 
     def factors(self, *parts: Any) -> tree.Product:
         return tree.Product(_span(parts[0], parts[-1]), parts[::2], tuple(map(str, parts[1::2])))
@@ -164,10 +166,10 @@ class _Builder(Transformer[Token, Any]):
         factor = 1.0 if sign == "+" else -1.0
         if isinstance(operand, tree.Number):
             return tree.Number(_span(sign, operand), factor * operand.value)
-        return tree.Sum(_span(sign, operand), (operand,), (factor,))
+        return tree.Addition(_span(sign, operand), (operand,), (factor,))
 
-    def raised(self, base: tree.Syntax, operator: Token, exponent: tree.Syntax) -> tree.Power:
-        return tree.Power(_span(base, exponent), base, exponent, entrywise=operator == ".^")
+    def raised(self, base: tree.Syntax, operator: Token, exponent: tree.Syntax) -> tree.Exponentiation:
+        return tree.Exponentiation(_span(base, exponent), base, exponent, entrywise=operator == ".^")
 
     def transposed(self, operand: tree.Syntax, mark: Token) -> tree.Transpose:
         return tree.Transpose(_span(operand, mark), operand)
@@ -207,8 +209,8 @@ class _Builder(Transformer[Token, Any]):
             raise ModelError(f"there is no norm _{kind}", _span(closing), "the norms are _0, _1, _2, _inf, _F and _*")
         return tree.Norm(_span(opening, closing), operand, kind)
 
-    def matrix(self, *parts: Any) -> tree.Stack:
-        return tree.Stack(_span(parts[0], parts[-1]), _nodes(parts))
+    def matrix(self, *parts: Any) -> tree.Concatenation:
+        return tree.Concatenation(_span(parts[0], parts[-1]), _nodes(parts))
 
     def row(self, *entries: tree.Syntax) -> tuple[tree.Syntax, ...]:
         return entries

@@ -28,7 +28,7 @@ class Name(Syntax):
 
 
 @dataclass(frozen=True, slots=True)
-class Sum(Syntax):
+class Addition(Syntax):
     """Signed terms, held flat so that nothing recurses on their number."""
 
     terms: tuple[Syntax, ...]
@@ -42,7 +42,7 @@ class Product(Syntax):
 
 
 @dataclass(frozen=True, slots=True)
-class Power(Syntax):
+class Exponentiation(Syntax):
     base: Syntax
     exponent: Syntax
     entrywise: bool
@@ -91,7 +91,7 @@ class Norm(Syntax):
 
 
 @dataclass(frozen=True, slots=True)
-class Stack(Syntax):
+class Concatenation(Syntax):
     rows: tuple[tuple[Syntax, ...], ...]
 
 
@@ -144,11 +144,11 @@ class Objective(Syntax):
 
 @dataclass(frozen=True, slots=True)
 class SubjectTo(Syntax):
-    first: "Constraint | None"
+    first: "ConstraintStatement | None"
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison(Syntax):
+class Relation(Syntax):
     sides: tuple[Syntax, ...]
     relations: tuple[Name, ...]
 
@@ -161,7 +161,7 @@ class Junction(Syntax):
     needs_all: bool
 
 
-Condition = Comparison | Junction
+Condition = Relation | Junction
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,7 +177,7 @@ class Membership(Syntax):
 
 
 @dataclass(frozen=True, slots=True)
-class Constraint(Syntax):
+class ConstraintStatement(Syntax):
     name: str | None
     body: Condition | Implication | Membership
     loops: tuple[Loop, ...]

@@ -13,7 +13,7 @@ from spdsl.analysis.steps import steps_in
 from spdsl.base.clock import Deadline
 from spdsl.base.errors import SolveError
 from spdsl.data.samples import Samples
-from spdsl.data.source import Request, open_source
+from spdsl.data.source import SampleRequest, open_source
 
 
 def spectra(rows, seed=0):
@@ -93,7 +93,7 @@ def test_a_large_matrixs_leading_pairs():
     ],
 )
 def test_real_spectra_give_the_dense_score_plots(data_folder, name, preprocess, nonzeros, likeness, shares):
-    source = open_source(Request(path=str(data_folder / name)))
+    source = open_source(SampleRequest(path=str(data_folder / name)))
     found, scores, prepared = fitted(source.samples(source.variables()), preprocess, components=3, nonzeros=nonzeros)
     correlations = np.corrcoef(scores.T, found.dense @ prepared.T)
     assert correlations[:3, :3] == approx(np.eye(3), abs=1e-9)

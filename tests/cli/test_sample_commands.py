@@ -12,7 +12,7 @@ import scipy.io
 from PIL import Image
 from pytest import approx
 
-from spdsl.data.source import Request, open_source
+from spdsl.data.source import SampleRequest, open_source
 
 STORED = Path(__file__).parents[1] / "stored"
 CUBE = np.random.default_rng(0).integers(100, 4000, (7, 5, 12)).astype("uint16")
@@ -230,7 +230,7 @@ def test_pitprops(cli, data_folder):
 
 
 def test_the_corn_kernel(data_folder):
-    source = open_source(Request(path=str(data_folder / "hyperspectral/corn-kernel-hyperspectral.hdr")))
+    source = open_source(SampleRequest(path=str(data_folder / "hyperspectral/corn-kernel-hyperspectral.hdr")))
     samples = source.samples(source.variables())
     pixels = np.vstack([values for values, _ in samples.chunks()])
     assert (pixels.shape, pixels.sum(), samples.columns[0]) == ((1333, 580), 465077677, "366.551")

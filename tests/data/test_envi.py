@@ -6,7 +6,7 @@ from PIL import Image
 from pytest import approx
 
 from spdsl import DataError
-from spdsl.data.source import Request, open_source
+from spdsl.data.source import SampleRequest, open_source
 
 CUBE = np.random.default_rng(0).integers(100, 4000, (4, 5, 3)).astype("<i2")
 PIXELS = CUBE.reshape(-1, 3)
@@ -24,7 +24,7 @@ def write(folder, *fields, cube=CUBE, name="c", ending="raw", encoding="utf-8"):
 
 
 def values(path, **options):
-    source = open_source(Request(path=path, **options))
+    source = open_source(SampleRequest(path=path, **options))
     return source.samples(source.variables()).gathered()[0]
 
 
@@ -81,7 +81,7 @@ def test_a_spectral_library_is_a_table(tmp_path):
     fields = "file type = ENVI Spectral Library", "wavelength = {.4, .5, .6}", "wavelength units = Micrometers"
     write(tmp_path, *fields, "spectra names = {a, b, c, d}", cube=CUBE[:, 0, :, None], ending="sli")
     for name in ("c.hdr", "c.sli"):
-        source = open_source(Request(path=str(tmp_path / name)))
+        source = open_source(SampleRequest(path=str(tmp_path / name)))
         samples = source.samples(source.variables())
         assert np.array_equal(samples.gathered()[0], CUBE[:, 0]) and samples.rows == tuple("abcd")
         assert samples.axis.title == "Wavelength (µm)"
@@ -93,7 +93,7 @@ def test_label_images(tmp_path):
     Image.fromarray(np.array([[0, 0, 0], [255, 0, 0], [0, 0, 255]], "uint8")[labels]).save(tmp_path / "colour.tif")
     np.savetxt(tmp_path / "table.csv", labels, "%d", ",")
     write(tmp_path, "class names = {Unclassified, germ, hull}", cube=labels[:, :, None], name="classes")
-    source = open_source(Request(path=write(tmp_path)))
+    source = open_source(SampleRequest(path=write(tmp_path)))
     for name, classes in (
         ("grey.png", [1, 2]),
         ("table.csv", [1, 2]),

@@ -10,7 +10,7 @@ import pytest
 import scipy.io
 
 from spdsl import DataError, ModelError
-from spdsl.data.source import Request, open_source
+from spdsl.data.source import SampleRequest, open_source
 
 random = np.random.default_rng(0)
 WAVELENGTHS = np.arange(900, 1500, 20)
@@ -47,7 +47,7 @@ def read(request, tmp_path):
 
 
 def opened(path, **options):
-    source = open_source(Request(path=str(path), **options))
+    source = open_source(SampleRequest(path=str(path), **options))
     return source, source.samples(source.variables())
 
 
@@ -202,7 +202,7 @@ def test_a_range_is_of_wavelengths_and_leaves_a_break(read):
 
 def test_classes_that_are_missing_or_spelt_otherwise(tmp_path):
     (tmp_path / "t.csv").write_text("a,kind,gene\n1,good,Aa\n2,NA,aa\n3,Good ,-\n4,,aa\n5,good.,AA\n")
-    source = open_source(Request(path=str(tmp_path / "t.csv")))
+    source = open_source(SampleRequest(path=str(tmp_path / "t.csv")))
     kind, gene = source.marks("kind"), source.marks("gene")
     assert kind.values[kind.known].tolist() == ["good"] * 3 and gene.values[gene.known].tolist() == [
         "Aa",

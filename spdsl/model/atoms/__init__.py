@@ -6,7 +6,7 @@ entries as one flat vector, in `count` groups, and gives one value for each grou
 
 from spdsl.model.atoms.base import Atom, Smooth
 from spdsl.model.atoms.counts import Count, Nonzero, Rank
-from spdsl.model.atoms.exponentials import Exponential, LogSumExp, NegativeEntropy, NegativeLog
+from spdsl.model.atoms.exponentials import Exp, LogSumExp, NegativeEntropy, NegativeLog
 from spdsl.model.atoms.losses import Huber, Logistic
 from spdsl.model.atoms.matrices import InverseTrace, LambdaMax, MatrixAtom, NegativeLogDet, Nuclear, Spectral
 from spdsl.model.atoms.norms import Magnitude, Maximum, Norm2, SumLargest, SumSquares
@@ -18,7 +18,7 @@ __all__ = [
     "Count",
     "Determinant",
     "EvenPower",
-    "Exponential",
+    "Exp",
     "Huber",
     "Inverse",
     "InversePower",

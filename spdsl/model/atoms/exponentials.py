@@ -8,7 +8,7 @@ from spdsl.conic.program import Builder
 from spdsl.model.atoms.base import Atom, Smooth, ones
 
 
-class Exponential(Smooth):
+class Exp(Smooth):
     accepts, maths = "rising", "exp({})"
 
     def evaluate(self, entries: Array) -> Array:

@@ -26,7 +26,7 @@ MOST_TRIES = 40
 
 
 @dataclass(frozen=True, eq=False)
-class Progress:
+class RecursionProgress:
     effort: float = 0.0
     starts: Array | None = None  # of segments that are within the budget
     proof: tuple[Bound, Certificate] | None = None
@@ -36,14 +36,14 @@ class Recursion:
     def __init__(self, series: Series) -> None:
         self.series, self._times = series, 0
 
-    def solve(self, breaks: Breaks) -> Iterator[Progress]:
+    def solve(self, breaks: Breaks) -> Iterator[RecursionProgress]:
         """The last starts that it gives are the best, and the last proof shows that."""
         is_slack = breaks.budget == np.isfinite(breaks.price).sum()
         if (is_slack or breaks.budget > MANY_LAYERS) and (yield from self._by_multiplier(breaks)):
             return
         yield from self._by_layers(breaks)
 
-    def _by_layers(self, breaks: Breaks) -> Iterator[Progress]:
+    def _by_layers(self, breaks: Breaks) -> Iterator[RecursionProgress]:
         """Layer j holds the least cost of the series up to each time, with at most j changes."""
         length, layers = len(breaks.price), breaks.budget + 1
         require_memory(8.0 * layers * length, "the table of change points")
@@ -52,10 +52,12 @@ class Recursion:
         for layer in range(layers):
             before, costs = costs, np.zeros(length + 1)
             yield from self._layer(breaks.forced, breaks.price, before, costs, last_start[layer], lifetimes[layer])
-            yield Progress(starts=_traced(last_start[: layer + 1], breaks.forced))
-        yield Progress(proof=(self.series.bound(costs[-1], breaks, 0.0), {"lifetimes": lifetimes, "multiplier": None}))
+            yield RecursionProgress(starts=_traced(last_start[: layer + 1], breaks.forced))
+        yield RecursionProgress(
+            proof=(self.series.bound(costs[-1], breaks, 0.0), {"lifetimes": lifetimes, "multiplier": None})
+        )
 
-    def _by_multiplier(self, breaks: Breaks) -> Generator[Progress, None, bool]:
+    def _by_multiplier(self, breaks: Breaks) -> Generator[RecursionProgress, None, bool]:
         """Charge for changes in place of counting them. Returns whether some charge spends just the budget."""
         multiplier, over, under = 0.0, (0, 0.0), None  # the count of changes, and the cost, on each side of the budget
         for _ in range(MOST_TRIES):
@@ -65,7 +67,7 @@ class Recursion:
             starts = _traced(last_start, breaks.forced)
             count = len(starts) - int(breaks.forced.sum())
             proof = self.series.bound(costs[-1], breaks, multiplier), {"lifetimes": lifetimes, "multiplier": multiplier}
-            yield Progress(starts=starts if count <= breaks.budget else None, proof=proof)
+            yield RecursionProgress(starts=starts if count <= breaks.budget else None, proof=proof)
             if count == breaks.budget or (count < breaks.budget and multiplier == 0):
                 return True
             if under and not under[0] < count < over[0]:
@@ -83,7 +85,7 @@ class Recursion:
 
     def _layer(
         self, forced: Array, price: Array, before: Array, costs: Array, last_start: Array, lifetimes: Array
-    ) -> Iterator[Progress]:
+    ) -> Iterator[RecursionProgress]:
         series, time, count = self.series, 0, 0
         sweep, parabolas = kernel(_sweep, self._times > PLAIN_TIMES), series.no_parabolas()
         while time < len(price):
@@ -100,7 +102,7 @@ class Recursion:
                 time,
                 count,
             )
-            yield Progress(LAYER_EFFORT + UPDATE_EFFORT * updates)
+            yield RecursionProgress(LAYER_EFFORT + UPDATE_EFFORT * updates)
 
 
 def _traced(last_start: Array, forced: Array) -> Array:

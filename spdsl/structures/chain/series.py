@@ -77,8 +77,8 @@ class Series:
         weights = np.where(np.isinf(self.weights), 0.0, self.weights)
         masses, last = np.add.reduceat(self.weights, starts), self.targets[starts + lengths - 1]
         anchors = np.where(np.isinf(masses), self.targets[starts], last)
-        pulls = np.add.reduceat(weights * (self.targets - np.repeat(anchors, lengths, axis=0)), starts)
-        levels = np.repeat(anchors + pulls / np.where(masses > 0, masses, 1.0), lengths, axis=0)[self.cells]
+        residual_sums = np.add.reduceat(weights * (self.targets - np.repeat(anchors, lengths, axis=0)), starts)
+        levels = np.repeat(anchors + residual_sums / np.where(masses > 0, masses, 1.0), lengths, axis=0)[self.cells]
         point, named, jumps = np.clip(0.0, form.lower, form.upper), paths.unknown != NONE, paths.jump != NONE
         point[paths.unknown[named]] = (levels + paths.drift)[named]
         point[paths.jump[jumps]] = np.diff(levels, prepend=0.0)[jumps] / paths.gain[jumps]

@@ -15,7 +15,7 @@ from spdsl.structures.eigen import dspca, points, psi
 from spdsl.structures.eigen.dspca_admm import leading_vector
 from spdsl.structures.eigen.dspca_dual import MOST_COUPLED, DspcaDual, DspcaProblem
 from spdsl.structures.eigen.match import Sphere
-from spdsl.structures.eigen.points import Component
+from spdsl.structures.eigen.points import SparseVector
 
 USUAL_ACCURACY = 1e-4  # where more does not come cheaply
 CHEAP_EFFORT = 0.17  # within this an engine goes on to full accuracy unasked
@@ -35,7 +35,7 @@ class _Engine(Relaxator):
     def describe(self) -> tuple[str, str]:
         return "sdp", f"{len(self.sphere.index):,} variables, never formed as cones"
 
-    def known(self, request: Request) -> Component:
+    def known(self, request: Request) -> SparseVector:
         """The best component so far."""
         if self.sphere.infeasible:
             return points.NOTHING
@@ -70,7 +70,7 @@ class _Engine(Relaxator):
     def _solve(self, request: Request, accuracy: float, settle: tuple[float, float] | None) -> tuple[NodeBound, float]:
         raise NotImplementedError
 
-    def rounded(self, supports: list[Array], relaxed: Array, known: Component, request: Request) -> NodeBound:
+    def rounded(self, supports: list[Array], relaxed: Array, known: SparseVector, request: Request) -> NodeBound:
         fresh = [support for support in supports if not np.array_equal(np.sort(support), known.support)]
         found = points.best_of(
             self.given, fresh, request.deadline, polished=2 * (len(known.support) <= points.LONG_SUPPORT)
@@ -115,7 +115,7 @@ class DspcaEngine(_Engine):
         solved.bound, solved.certificate = self._to_form(found.bound, found.certificate), asdict(found.certificate)
         return solved, found.error
 
-    def points_from(self, index: Array, lifted: Array, known: Component, request: Request) -> NodeBound:
+    def points_from(self, index: Array, lifted: Array, known: SparseVector, request: Request) -> NodeBound:
         """Supports from X's diagonal and its leading eigenvector, improved by swaps."""
         leading, weights = leading_vector(lifted), np.maximum(np.diag(lifted), 0.0)
         used = max(1, int((weights > 1e-4 * weights.max()).sum())) if self.given.penalty else self.given.budget
@@ -186,7 +186,7 @@ class PsiEngine(_Engine):
         return self.sphere.to_form(value + shift)
 
     def points_from(
-        self, lifted: Array, level: float, known: Component, request: Request, attained: bool = False
+        self, lifted: Array, level: float, known: SparseVector, request: Request, attained: bool = False
     ) -> NodeBound:
         if len(lifted) == 0:
             return self.rounded([], np.zeros(len(self.sphere.index)), known, request)

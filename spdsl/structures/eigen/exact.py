@@ -16,7 +16,7 @@ from spdsl.structures.eigen.eigenpairs import EVERY_SECONDS
 from spdsl.structures.eigen.match import Sphere
 from spdsl.structures.eigen.pivots import PivotTest
 from spdsl.structures.eigen.ratio import SparseRatio
-from spdsl.structures.eigen.subproblem import Subproblem, subproblem
+from spdsl.structures.eigen.subproblem import EigenSubproblem, subproblem
 
 SLICE = 0.004  # effort in one call
 HAND_BACK_AFTER = 0.15  # effort in one test; from then on its parts are nodes, which can be saved and shared out
@@ -51,7 +51,7 @@ class Proven(NamedTuple):
 class _Progress:
     """One node's search, between calls."""
 
-    node: Subproblem
+    node: EigenSubproblem
     reached: float = -np.inf  # no test can prove less; the model may have refused the point that showed it
     best: Array | None = None
     tests: list[Certificate] = field(default_factory=list)
@@ -127,7 +127,7 @@ class PivotRelaxator(Relaxator):
         """For the tree to branch on."""
         return None if vector is None else np.where(self.sphere.form.is_count, box[0], self.sphere.point(vector))
 
-    def _next_count(self, node: Subproblem, goal: float, request: Request) -> int:
+    def _next_count(self, node: EigenSubproblem, goal: float, request: Request) -> int:
         """With a penalty, the count nearest the best point's, since a better point most likely has that."""
         undecided = node.undecided(goal)
         if not self.sphere.problem.penalty:

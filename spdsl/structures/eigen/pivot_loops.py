@@ -46,9 +46,9 @@ def rank_candidates(matrix: Array, level: float, groups: Array, rooms: Array, ro
         row[i] = 0.0
         taken = 0
         for group in range(len(rooms)):
-            places = min(rooms[group] - (group == groups[i]), room - 1)
-            _keep_largest(row[starts[group] : starts[group + 1]], by_group[taken : taken + places])
-            taken += places
+            remaining = min(rooms[group] - (group == groups[i]), room - 1)
+            _keep_largest(row[starts[group] : starts[group + 1]], by_group[taken : taken + remaining])
+            taken += remaining
         strongest = by_group[:taken]
         if taken > room - 1:
             _keep_largest(strongest, overall)

@@ -114,7 +114,7 @@ class PowerSteps(Heuristic):
         self.sphere, self.seed = sphere, seed
         self._best, self._warm = points.NOTHING, False
 
-    def _step(self, found: points.Component) -> Step:
+    def _step(self, found: points.SparseVector) -> Step:
         size = len(self.sphere.index)
         effort = 1e-3 + 2e-6 * size + 3e-8 * size * len(found.support)
         if self.sphere.exact and not found.beats(self._best) and np.isfinite(self._best.value):

@@ -19,12 +19,12 @@ TIE = 1e-11  # values closer than this are equal, so that rounding never decides
 
 
 @dataclass(frozen=True, eq=False)
-class Component:
+class SparseVector:
     value: float
     support: Array
     loadings: Array  # for a ratio, a row for each component
 
-    def beats(self, other: "Component") -> bool:
+    def beats(self, other: "SparseVector") -> bool:
         return self.value - other.value > TIE * abs(self.value) if np.isfinite(self.value) else False
 
     def vector(self, size: int) -> Array:
@@ -33,21 +33,21 @@ class Component:
         return whole
 
 
-NOTHING = Component(-np.inf, np.zeros(0, dtype=np.intp), np.zeros(0))
+NOTHING = SparseVector(-np.inf, np.zeros(0, dtype=np.intp), np.zeros(0))
 
 
-def fit(problem: SparseEigen, support: Array) -> Component:
+def fit(problem: SparseEigen, support: Array) -> SparseVector:
     if not 0 < len(support) <= problem.budget:
         return NOTHING
     support = np.sort(support)
     value, loadings = problem.refit(support, sure=False)
     used = np.abs(loadings) > 1e-12
-    return fit(problem, support[used]) if used.any() and not used.all() else Component(value, support, loadings)
+    return fit(problem, support[used]) if used.any() and not used.all() else SparseVector(value, support, loadings)
 
 
 def best_of(
     problem: SparseEigen, supports: Iterable[Array], deadline: Deadline = NEVER, polished: int = 2
-) -> Component:
+) -> SparseVector:
     """Refit each support, and improve the best few by swaps."""
     distinct = {np.sort(support).tobytes(): support for support in supports}
     fits = [fit(problem, support) for at, support in enumerate(distinct.values()) if at == 0 or not deadline.passed]
@@ -59,7 +59,7 @@ def best_of(
     return best
 
 
-def find_component(problem: SparseEigen, deadline: Deadline = NEVER, quick: bool = False) -> Component:
+def find_component(problem: SparseEigen, deadline: Deadline = NEVER, quick: bool = False) -> SparseVector:
     """Truncated power from the most promising columns and from the leading eigenvector, then, unless quick, swaps."""
     covariance = problem.covariance
     if problem.budget < 1 or covariance.size == 0:
@@ -155,12 +155,12 @@ def gaussian_supports(
     )
     ranked = np.argsort(-scores, axis=1)
     totals = np.cumsum(np.take_along_axis(scores, ranked, axis=1) - problem.penalty, axis=1)
-    worth = totals[np.arange(draws), counts - 1]
-    return [ranked[at, : counts[at]] for at in largest(worth, DRAWS_KEPT)]
+    values = totals[np.arange(draws), counts - 1]
+    return [ranked[at, : counts[at]] for at in largest(values, DRAWS_KEPT)]
 
 
-def swaps(problem: SparseEigen, current: Component, deadline: Deadline = NEVER) -> Component:
-    """Exchange, add or drop one variable while that gains. Moves are ranked by a 2 x 2 eigenvalue below their worth."""
+def swaps(problem: SparseEigen, current: SparseVector, deadline: Deadline = NEVER) -> SparseVector:
+    """Exchange, add or drop one variable while that gains. Moves are ranked by a 2 x 2 eigenvalue below their value."""
     covariance, penalty = problem.covariance, problem.penalty
     while np.isfinite(current.value) and not deadline.passed:
         support, x = current.support, current.loadings

@@ -21,7 +21,7 @@ from spdsl.structures.eigen import ratio_points
 from spdsl.structures.eigen.checker import check_pivots
 from spdsl.structures.eigen.exact import EigenvalueBound, searches
 from spdsl.structures.eigen.pivots import can_search
-from spdsl.structures.eigen.points import NOTHING, Component
+from spdsl.structures.eigen.points import NOTHING, SparseVector
 from spdsl.structures.eigen.ratio_match import Ellipsoids, match_ratio
 from spdsl.structures.eigen.shared import SharedSearch
 from spdsl.structures.eigen.shared_checker import check_shared, is_shared_pca
@@ -113,7 +113,7 @@ class Restarts(Heuristic):
         worth_judging = is_best or (np.isfinite(found.value) and not self.sphere.exact)
         return Step(effort, self.sphere.candidates(found.vector(size)) if worth_judging else (), ray=ray)
 
-    def _ray(self, state: State, feasible: Component, support: Array) -> Ray | None:
+    def _ray(self, state: State, feasible: SparseVector, support: Array) -> Ray | None:
         """A proof that the model is unbounded, where W is singular on the support."""
         if self.problem.power < 0 or not np.isfinite(feasible.value):
             return None

@@ -5,7 +5,7 @@ import numpy as np
 from spdsl.base.arrays import TINY, Array, largest
 from spdsl.base.clock import Deadline
 from spdsl.structures.eigen.eigenpairs import EVERY_SECONDS, begin
-from spdsl.structures.eigen.points import NOTHING, POWER_STEPS, SWAPS_TRIED, WEAKEST, Component
+from spdsl.structures.eigen.points import NOTHING, POWER_STEPS, SWAPS_TRIED, WEAKEST, SparseVector
 from spdsl.structures.eigen.ratio import SparseRatio
 
 SHORTEST = 1e-10  # of a unit variable's squared length; what is left of one that depends on others is taken as this
@@ -14,12 +14,12 @@ SECULAR_STEPS = 4  # enough to rank the moves, and exact for a matrix of rank on
 GROWTH = 0.1  # of a support's size is added in one greedy step, so that a long one is soon reached
 
 
-def fit(problem: SparseRatio, support: Array) -> Component:
+def fit(problem: SparseRatio, support: Array) -> SparseVector:
     support = np.union1d(support, problem.uncounted)
     if not 0 < len(support) <= problem.budget or (problem.rooms(support) < 0).any():
         return NOTHING
     value, loadings = problem.refit(support)
-    return Component(value, support, loadings)
+    return SparseVector(value, support, loadings)
 
 
 def filled(problem: SparseRatio, support: Array, scores: Array, count: int) -> Array:
@@ -41,7 +41,7 @@ def seeded(problem: SparseRatio, support: Array, scores: Array) -> Array:
     return support
 
 
-def power_steps(problem: SparseRatio, current: Component, deadline: Deadline) -> Component:
+def power_steps(problem: SparseRatio, current: SparseVector, deadline: Deadline) -> SparseVector:
     """Step along the ratio's gradient, keep the largest entries that the budgets allow, and refit."""
     for _ in range(POWER_STEPS):
         if deadline.passed or not np.isfinite(current.value):
@@ -57,7 +57,7 @@ def power_steps(problem: SparseRatio, current: Component, deadline: Deadline) ->
     return current
 
 
-def grown(problem: SparseRatio, current: Component, deadline: Deadline) -> Component:
+def grown(problem: SparseRatio, current: SparseVector, deadline: Deadline) -> SparseVector:
     """Add the variables that gain most, for as long as they earn their penalty or the support holds no point."""
     while len(current.support) and not deadline.passed:
         support = current.support
@@ -69,7 +69,7 @@ def grown(problem: SparseRatio, current: Component, deadline: Deadline) -> Compo
     return current
 
 
-def swaps(problem: SparseRatio, current: Component, deadline: Deadline) -> Component:
+def swaps(problem: SparseRatio, current: SparseVector, deadline: Deadline) -> SparseVector:
     """Exchange, add or drop one variable while that gains."""
     while np.isfinite(current.value) and not deadline.passed:
         best = current
@@ -82,7 +82,7 @@ def swaps(problem: SparseRatio, current: Component, deadline: Deadline) -> Compo
     return current
 
 
-def _moves(problem: SparseRatio, current: Component) -> list[Array]:
+def _moves(problem: SparseRatio, current: SparseVector) -> list[Array]:
     """The most promising supports that differ by one variable."""
     support, rooms = current.support, problem.rooms(current.support)
     weights = np.where(problem.counted[support], np.square(current.loadings).sum(axis=0), np.inf)

@@ -31,11 +31,11 @@ def worthwhile(problem: SparseEigen, allowed: Array) -> Array:
     return allowed[earns]
 
 
-def subproblem(sphere: Sphere, box: Box, rounded: bool, decomposed: bool) -> "Subproblem":
-    return (RatioSubproblem if isinstance(sphere, Ellipsoids) else Subproblem)(sphere, box, rounded, decomposed)
+def subproblem(sphere: Sphere, box: Box, rounded: bool, decomposed: bool) -> "EigenSubproblem":
+    return (RatioSubproblem if isinstance(sphere, Ellipsoids) else EigenSubproblem)(sphere, box, rounded, decomposed)
 
 
-class Subproblem:
+class EigenSubproblem:
     """`bounds[k - 1]` is a limit on the value of k of the node's `variables`, before the charge for them.
 
     The first `chosen` of those are in every support.
@@ -171,7 +171,7 @@ class Subproblem:
         return Change.fixing(indicators[held], np.delete(indicators, np.append(held, addable)))
 
 
-class RatioSubproblem(Subproblem):
+class RatioSubproblem(EigenSubproblem):
     sphere: Ellipsoids
     floor, noise = -np.inf, TINY  # each test has its own margin for rounding
 

@@ -16,7 +16,7 @@ from spdsl.search.state import State
 from spdsl.structures.contract import Decline, Memory, Structure
 from spdsl.structures.least_squares.checker import SubsetChecker, check_residual
 from spdsl.structures.least_squares.match import Squares, match
-from spdsl.structures.least_squares.regression import Fit, Regression, neighbours, stepwise
+from spdsl.structures.least_squares.regression import Regression, SupportFit, neighbours, stepwise
 from spdsl.structures.least_squares.relaxator import POINT_EFFORT, SubsetRelaxator, fitted
 
 LARGEST = 4000  # columns; the search holds Gram matrices of this side
@@ -59,13 +59,13 @@ class Stepwise(Heuristic):
     def __init__(self, squares: Squares, seed: int) -> None:
         self.squares, self.seed = squares, seed
         self.share = 0.15 if squares.exact else 0.05
-        self._best: Fit | None = None
+        self._best: SupportFit | None = None
 
     @property
     def _problem(self) -> Regression:
         return self.squares.regression
 
-    def _from(self, support: Array, state: State) -> tuple[Fit, Step]:
+    def _from(self, support: Array, state: State) -> tuple[SupportFit, Step]:
         problem, squares = self._problem, self.squares
         found = stepwise(problem, support, state.deadline)
         effort = (2 + len(np.setxor1d(found.support, support))) * (

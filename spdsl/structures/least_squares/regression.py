@@ -13,12 +13,12 @@ DEPENDENT = 1e-14  # of the largest singular value: a fit leaves out directions 
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class SupportFit:
     value: float
     support: Array
     coefficients: Array
 
-    def beats(self, other: "Fit") -> bool:
+    def beats(self, other: "SupportFit") -> bool:
         return self.value + 1e-11 * abs(self.value) < other.value
 
     def vector(self, size: int) -> Array:
@@ -67,10 +67,10 @@ class Regression:
             self._gram_rows.update(zip(fresh, rows, strict=True))
         return np.array([self._gram_rows[at] for at in index.tolist()]).reshape(len(index), self.size)
 
-    def fit(self, support: Array) -> Fit:
+    def fit(self, support: Array) -> SupportFit:
         support = np.sort(support)
         if len(support) == 0:
-            return Fit(float(self.target @ self.target), NO_INDEX, np.zeros(0))
+            return SupportFit(float(self.target @ self.target), NO_INDEX, np.zeros(0))
         unit = np.sqrt(self.lengths[support] + self.ridge[support])
         unit[unit == 0] = 1.0
         columns, target = self.matrix[:, support], self.target
@@ -81,10 +81,10 @@ class Regression:
             )
         coefficients = np.linalg.lstsq(columns / unit, target, rcond=DEPENDENT)[0] / unit
         residual = target - columns @ coefficients
-        return Fit(float(residual @ residual) + self.penalty * len(support), support, coefficients)
+        return SupportFit(float(residual @ residual) + self.penalty * len(support), support, coefficients)
 
 
-def single_moves(problem: Regression, current: Fit) -> tuple[Array, Array, Callable[[], Array]]:
+def single_moves(problem: Regression, current: SupportFit) -> tuple[Array, Array, Callable[[], Array]]:
     """What adding each column gains, what dropping each loses, and on request what adding gains after each drop."""
     support, beta, lengths = current.support, current.coefficients, problem.lengths + problem.ridge
     rows, unit = problem.gram_rows(support), np.sqrt(lengths[support]) + 1e-300
@@ -104,7 +104,7 @@ def single_moves(problem: Regression, current: Fit) -> tuple[Array, Array, Calla
     return gradient**2 / np.maximum(outside, least), beta**2 / pivots, exchanged
 
 
-def neighbours(problem: Regression, current: Fit, count: int) -> list[Array]:
+def neighbours(problem: Regression, current: SupportFit, count: int) -> list[Array]:
     """The best supports that are one addition, drop or exchange away."""
     support, (gains, losses, exchanged) = current.support, single_moves(problem, current)
     falls = np.full((len(support) + 1, problem.size + 1), -np.inf)  # the last row drops none, the last column adds none
@@ -118,7 +118,7 @@ def neighbours(problem: Regression, current: Fit, count: int) -> list[Array]:
     ]
 
 
-def stepwise(problem: Regression, support: Array = NO_INDEX, deadline: Deadline = NEVER) -> Fit:
+def stepwise(problem: Regression, support: Array = NO_INDEX, deadline: Deadline = NEVER) -> SupportFit:
     """Add, drop or exchange one column while that gains. From nothing, it starts as orthogonal least squares."""
     if problem.limit is not None:
         return _fewest(replace(problem, limit=None), problem.limit, support, deadline)
@@ -143,7 +143,7 @@ def stepwise(problem: Regression, support: Array = NO_INDEX, deadline: Deadline 
     return current
 
 
-def _fewest(problem: Regression, limit: float, support: Array, deadline: Deadline) -> Fit:
+def _fewest(problem: Regression, limit: float, support: Array, deadline: Deadline) -> SupportFit:
     """Add columns until the fit is within the limit, then drop them while it stays so. Ties go to the closer fit."""
     current = problem.fit(support)
     while current.value > limit:

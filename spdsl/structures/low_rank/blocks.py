@@ -12,7 +12,7 @@ from spdsl.passes.form import Box
 from spdsl.search.contract import NodeBound, Relaxator, Request
 from spdsl.search.node import Certificate
 from spdsl.structures.low_rank.checker import Block, block_bounds, least_rank
-from spdsl.structures.low_rank.match import Matched
+from spdsl.structures.low_rank.match import MatchedCompletion
 from spdsl.structures.low_rank.problem import Completion, Cost
 
 MOST_FAILURES = 12  # first rows that lead to no block, after which the rest are unlikely to
@@ -23,13 +23,13 @@ SLIGHT = 1e-2  # of the median: an entry with less weight than this would take i
 STEP_EFFORT, ENTRY_EFFORT = 2.5e-5, 1e-9
 
 
-class BlockRelaxator(Relaxator):
+class SubmatrixRelaxator(Relaxator):
     """Blocks suit one rank, so it goes on to whichever rank its bound leaves lowest."""
 
     name = "low_rank/blocks"
     branches = False
 
-    def __init__(self, matched: Matched) -> None:
+    def __init__(self, matched: MatchedCompletion) -> None:
         self.matched, self.problem, self.effort = matched, matched.problem, 0.0
 
     def bound(self, box: Box, warm: Any, request: Request) -> NodeBound:

@@ -70,10 +70,10 @@ def _least_on_entries(problem: Completion, cost: Cost, dual: Array) -> float:
 
 
 def _most_from_spectrum(problem: Completion, cost: Cost, values: Array) -> float:
-    pulls = values[: problem.budget] - cost.nuclear
-    pulls = pulls[pulls > 0]
-    best = np.minimum(pulls / (2 * cost.ridge), problem.largest)
-    gains = best * (pulls - (cost.ridge * best if cost.ridge else 0.0)) * (1 + ROUNDING)
+    excess = values[: problem.budget] - cost.nuclear
+    excess = excess[excess > 0]
+    best = np.minimum(excess / (2 * cost.ridge), problem.largest)
+    gains = best * (excess - (cost.ridge * best if cost.ridge else 0.0)) * (1 + ROUNDING)
     return float(np.maximum(gains - cost.price, 0.0).sum())
 
 

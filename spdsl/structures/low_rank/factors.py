@@ -63,7 +63,7 @@ def _pairs(rank: int) -> tuple[Array, Array, Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class Iterate:
+class FactorIterate:
     """Balanced factors, and the loss there."""
 
     factors: Pair
@@ -93,7 +93,7 @@ class Meter:
         return effort
 
 
-class Descent:
+class FactorDescent:
     """On a cost, plus `stiffness` times the squared distance of the entries, moved by `shifts`, from their bounds."""
 
     def __init__(
@@ -114,10 +114,10 @@ class Descent:
             each = SPARSE_EFFORT * len(self.problem.places) * (columns + 2)
         self.meter.effort += products * (CALL_EFFORT + each)
 
-    def at(self, left: Array, right: Array) -> Iterate:
+    def at(self, left: Array, right: Array) -> FactorIterate:
         return self.at_balanced(*balanced(left, right, self.problem.symmetric))
 
-    def at_balanced(self, left: Array, right: Array) -> Iterate:
+    def at_balanced(self, left: Array, right: Array) -> FactorIterate:
         problem, cost = self.problem, self.cost
         right = left if problem.semidefinite else right
         self.spend(left.shape[1], 4)
@@ -128,28 +128,30 @@ class Descent:
         if self.stiffness:
             excess = (moved := entries + self.shifts) - np.clip(moved, problem.lower, problem.upper)
             value, slopes = value + self.stiffness * float(excess @ excess), slopes + 2 * self.stiffness * excess
-        return Iterate((left, right), entries, value, slopes, excess)
+        return FactorIterate((left, right), entries, value, slopes, excess)
 
-    def empty(self) -> Iterate:
+    def empty(self) -> FactorIterate:
         return self.at(*(np.zeros((side, 0)) for side in self.problem.shape))
 
-    def _curvatures(self, at: Iterate) -> Array:
+    def _curvatures(self, at: FactorIterate) -> Array:
         return self._steady + 2 * self.stiffness * ((at.excess != 0) & ~self._held) if self._switches else self._steady
 
     @cached_property
     def _steady_matrix(self) -> Matrix:
         return self.problem.matrix(self._steady)
 
-    def _gradient(self, at: Iterate, side: int, slopes: Matrix) -> Array:
+    def _gradient(self, at: FactorIterate, side: int, slopes: Matrix) -> Array:
         self.spend(at.rank)
         shrinking = 2 * self.cost.ridge * at.spectrum + self.cost.nuclear
         return (slopes.T if side else slopes) @ at.factors[1 - side] + at.factors[side] * shrinking
 
-    def _metric(self, at: Iterate) -> Array:
+    def _metric(self, at: FactorIterate) -> Array:
         """About the curvature in each column of a factor, for a typical row."""
         return self.typical * (at.spectrum + FLOOR * at.spectrum.max() + TINY**0.25)
 
-    def _row_solver(self, at: Iterate, side: int, added: Array, repeated: bool = False) -> Callable[[Array], Array]:
+    def _row_solver(
+        self, at: FactorIterate, side: int, added: Array, repeated: bool = False
+    ) -> Callable[[Array], Array]:
         """For each row of one factor, with its own curvature matrix plus this diagonal."""
         other, rank = at.factors[1 - side], at.rank
         weights = self.problem.matrix(self._curvatures(at)) if self._switches else self._steady_matrix
@@ -168,22 +170,22 @@ class Descent:
         inverses = np.linalg.inv(grams)
         return lambda rows: np.einsum("ijk,ik->ij", inverses, rows)
 
-    def _has_blocks(self, at: Iterate) -> bool:
+    def _has_blocks(self, at: FactorIterate) -> bool:
         return at.rank <= WIDEST_BLOCK and sum(self.problem.shape) * at.rank**2 <= MOST_IN_BLOCKS
 
-    def refitted(self, at: Iterate, side: int, shortest: bool = False) -> Iterate:
+    def refitted(self, at: FactorIterate, side: int, shortest: bool = False) -> FactorIterate:
         """With the best rows for one factor. Where the entries leave one open, it moves least, or is `shortest`."""
         floor, factors = FLOOR * self._metric(at), list(at.factors)
         gradient = self._gradient(at, side, self.problem.matrix(at.slopes)) + shortest * floor * factors[side]
         factors[side] = factors[side] - self._row_solver(at, side, floor)(gradient)
         return self.at(*factors) if np.isfinite(factors[side]).all() else at
 
-    def _least_gain(self, at: Iterate, tolerance: float) -> float:
+    def _least_gain(self, at: FactorIterate, tolerance: float) -> float:
         """A share of the value, or what rounding leaves of an exact fit."""
         squares = at.entries**2
         return tolerance * abs(at.value) + NOISE**2 * float(self._curvatures(at) @ (squares + squares.mean()))
 
-    def minimised(self, at: Iterate, tolerance: float, patient: bool = False) -> Iterate:
+    def minimised(self, at: FactorIterate, tolerance: float, patient: bool = False) -> FactorIterate:
         """Until a step gains less than this share of the value. If `patient`, it alternates long after that crawls."""
         gain, alternates = (
             np.inf,
@@ -199,7 +201,7 @@ class Descent:
                 break
         return self.stepped(at, tolerance)
 
-    def stepped(self, at: Iterate, tolerance: float) -> Iterate:
+    def stepped(self, at: FactorIterate, tolerance: float) -> FactorIterate:
         damping = FIRST_DAMPING
         for step in range(MOST_STEPS):
             self.meter.steps = max(self.meter.steps, step)
@@ -217,7 +219,7 @@ class Descent:
             at, damping = trial, max(damping / LESS, FLOOR)
         return at
 
-    def _step(self, at: Iterate, damping: float) -> tuple[Pair, float]:
+    def _step(self, at: FactorIterate, damping: float) -> tuple[Pair, float]:
         """By conjugate gradients, with each row's own curvature as the preconditioner; and its promised gain."""
         problem, cost, (left, right) = self.problem, self.cost, at.factors
         slopes, curvatures, metric = problem.matrix(at.slopes), self._curvatures(at), self._metric(at)
@@ -237,13 +239,13 @@ class Descent:
         def times(stacked: Array) -> Array:
             moves = split(stacked)
             self.spend(at.rank, 4 + 2 * is_newton)
-            pulls = problem.matrix(
+            slope_changes = problem.matrix(
                 curvatures * problem.sampled(np.hstack([moves[0], left]), np.hstack([right, moves[1]]))
             )
             images = []
             for side in sides:
                 own, other, across = at.factors[side], at.factors[1 - side], moves[1 - side]
-                image = (pulls.T if side else pulls) @ other
+                image = (slope_changes.T if side else slope_changes) @ other
                 image += moves[side] * (added[side] + 2 * cost.ridge * at.spectrum + cost.nuclear)
                 turn = across.T @ other
                 if is_newton:
@@ -257,7 +259,7 @@ class Descent:
         )
         return split(step), -float(np.vdot(gradient, step)) / 2
 
-    def directions(self, at: Iterate, count: int) -> tuple[Array, Array, Array]:
+    def directions(self, at: FactorIterate, count: int) -> tuple[Array, Array, Array]:
         """Up to `count` columns for each factor, along which the loss falls fastest; and what each would gain."""
         problem, cost, count = self.problem, self.cost, min(count, min(self.problem.shape) - at.rank)
         if count <= 0 or not at.slopes.any() or not np.isfinite(at.value):
@@ -266,18 +268,18 @@ class Descent:
         least = cost.nuclear / unit * (1 + WORTH_A_COLUMN)
         left, values, right = _leading(problem, problem.matrix(at.slopes / -unit), used, count, least, self.meter)
         kept = values > least + VANISHED * peak(values)
-        left, pulls, right = left[:, kept], values[kept] * unit - cost.nuclear, right[:, kept]
+        left, rates, right = left[:, kept], values[kept] * unit - cost.nuclear, right[:, kept]
         bends = np.einsum("ij,ij->j", problem.matrix(self._curvatures(at)) @ right**2, left**2) + 2 * cost.ridge
-        sizes = pulls / np.maximum(bends, self.typical / 100)
-        return left * np.sqrt(sizes), right * np.sqrt(sizes), sizes * pulls / 2
+        sizes = rates / np.maximum(bends, self.typical / 100)
+        return left * np.sqrt(sizes), right * np.sqrt(sizes), sizes * rates / 2
 
-    def joined(self, at: Iterate, left: Array, right: Array) -> Iterate:
+    def joined(self, at: FactorIterate, left: Array, right: Array) -> FactorIterate:
         return self.at(np.hstack([at.factors[0], left]), np.hstack([at.factors[1], right])) if left.size else at
 
-    def widened(self, at: Iterate, count: int) -> Iterate:
+    def widened(self, at: FactorIterate, count: int) -> FactorIterate:
         return self.joined(at, *self.directions(at, count)[:2])
 
-    def narrowed(self, at: Iterate, rank: int | None = None) -> Iterate:
+    def narrowed(self, at: FactorIterate, rank: int | None = None) -> FactorIterate:
         """With only its leading columns; by default, those that have not vanished."""
         rank = int((at.spectrum > VANISHED * at.spectrum.max(initial=0.0)).sum()) if rank is None else rank
         return at if rank >= at.rank else self.at(at.factors[0][:, :rank], at.factors[1][:, :rank])

@@ -74,11 +74,11 @@ def _step(held: Array, moved: Array, chosen: tuple[Array, ...], misses: tuple[Ar
     def through(left: Array, middle: Array) -> Array:
         return ((product := left @ middle @ inverse) + product.T) / 2
 
-    def moves(pull: Array) -> tuple[list[Array], list[float]]:
+    def moves(aim: Array) -> tuple[list[Array], list[float]]:
         change = np.zeros(held.shape)
         if factorised:
-            change[chosen] = 2 * cho_solve(factorised, (pull - drag)[chosen])
-        both = [pull - through(held, change := change + change.T + misses[1]), change]
+            change[chosen] = 2 * cho_solve(factorised, (aim - drag)[chosen])
+        both = [aim - through(held, change := change + change.T + misses[1]), change]
         falls = [-np.linalg.eigvalsh(each @ move @ each.T)[0] for each, move in zip(whiteners, both, strict=True)]
         return both, [TO_THE_BOUNDARY / max(fall, TO_THE_BOUNDARY) for fall in falls]
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from spdsl.base.arrays import Array, peak
-from spdsl.structures.low_rank.factors import Descent, Iterate, Meter, Pair, before_a_drop
+from spdsl.structures.low_rank.factors import FactorDescent, FactorIterate, Meter, Pair, before_a_drop
 from spdsl.structures.low_rank.problem import Completion, Cost
 from spdsl.structures.low_rank.proximal import proximal_descent
 
@@ -21,7 +21,7 @@ NEARLY_WITHIN, WITHIN = 1e-7, 1e-10  # of the data's scale: before and after the
 INSIDE = 1e-7  # of a limit's constant: how far inside it a point is aimed, so that a near miss still meets it
 STRIDE = 1.5  # in a multiplier's logarithm, until its value is bracketed
 CRUSHED = 1e-6  # of the largest: a column that a multiplier has made this small would not grow back from there
-RESIDUAL_SHARE = 4e-3  # a guess at the residuals' pull, as a share of the data's
+RESIDUAL_SHARE = 4e-3  # a guess at the residuals' gradient, as a share of the data's
 FIRST_COLUMNS, FEW_COLUMNS = 8, 12  # a start with more than a few goes straight to proximal steps
 CLEAR_GAIN = 0.1  # of the value: columns that gain less are taken to fit noise
 
@@ -32,7 +32,7 @@ class TooWide(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Local:
-    at: Iterate  # its slopes are minus the dual matrix
+    at: FactorIterate  # its slopes are minus the dual matrix
     factors: Pair
     entries: Array  # within their bounds
     value: float  # of the objective; infinite if the constraints are not met
@@ -52,12 +52,12 @@ class LocalSolver:
         self.guide = self.aim if self.aim.on_entries else problem.fit_limit or self.aim  # what starts are fitted to
         self._shifts, self._stiffness = np.zeros(len(problem.places)), 0.0
 
-    def descent(self, cost: Cost | None = None) -> Descent:
+    def descent(self, cost: Cost | None = None) -> FactorDescent:
         """On the guide, or this cost, with the penalty for the bounds at its first strength."""
         problem, cost = self.problem, cost or self.guide
-        pull = (cost.nuclear / np.sqrt(max(problem.shape)) + peak(cost.slopes)) / problem.scale
-        stiffness = FIRST_STIFFNESS * max(peak(cost.weights), cost.ridge, pull) or 1.0
-        return Descent(problem, cost, self.meter, stiffness * problem.bounded)
+        gradient_size = (cost.nuclear / np.sqrt(max(problem.shape)) + peak(cost.slopes)) / problem.scale
+        stiffness = FIRST_STIFFNESS * max(peak(cost.weights), cost.ridge, gradient_size) or 1.0
+        return FactorDescent(problem, cost, self.meter, stiffness * problem.bounded)
 
     def solve(self, factors: Pair, tolerance: float = FINE, patient: bool = False) -> Local:
         problem, limits = self.problem, self.problem.limits
@@ -74,7 +74,7 @@ class LocalSolver:
                 return closest
             latest, self._shifts, self._stiffness = closest.factors, 0 * self._shifts, 0.0
 
-        def attempt(multiplier: float) -> tuple[float, Iterate]:
+        def attempt(multiplier: float) -> tuple[float, FactorIterate]:
             nonlocal latest
             at = self._within_bounds(self.aim.plus(limit, multiplier), latest, min(tolerance, FINE))
             if self.widest or (at.rank and at.spectrum[-1] > CRUSHED * max(at.spectrum[0], problem.scale)):
@@ -85,16 +85,18 @@ class LocalSolver:
         return replace(self._judged(at), multipliers=(multiplier * (side == 0), multiplier * (side == 1)))
 
     def _first_multiplier(self, limit: Cost) -> float:
-        """One at which both costs pull about equally hard on a matrix of the data's size."""
+        """One at which both costs have about equal gradients at a matrix of the data's size."""
         problem, size = self.problem, self.problem.scale * np.sqrt(len(self.problem.places))
 
-        def pull(cost: Cost) -> float:
+        def gradient_size(cost: Cost) -> float:
             fit = np.linalg.norm(2 * cost.weights * problem.scale + np.abs(cost.slopes)) * RESIDUAL_SHARE
             return float(fit + 2 * cost.ridge * size + cost.nuclear)
 
-        return (pull(self.aim) or 1.0) / (pull(limit) or 1.0)
+        return (gradient_size(self.aim) or 1.0) / (gradient_size(limit) or 1.0)
 
-    def _minimised(self, descent: Descent, factors: Pair, tolerance: float, patient: bool = False) -> Iterate:
+    def _minimised(
+        self, descent: FactorDescent, factors: Pair, tolerance: float, patient: bool = False
+    ) -> FactorIterate:
         at = descent.at(*factors)
         if self.widest is None:
             return descent.minimised(at, tolerance, patient)
@@ -111,7 +113,9 @@ class LocalSolver:
             at = self._widened(descent, at, accuracy, accuracy)[0]
         return at
 
-    def _widened(self, descent: Descent, at: Iterate, accuracy: float, least_gain: float) -> tuple[Iterate, bool]:
+    def _widened(
+        self, descent: FactorDescent, at: FactorIterate, accuracy: float, least_gain: float
+    ) -> tuple[FactorIterate, bool]:
         """With more columns, until they gain less than this share of the value; and whether none would gain at all."""
         before = None
         while not self.meter.deadline.passed:
@@ -125,13 +129,13 @@ class LocalSolver:
             before, at = at, descent.joined(at, left[:, :count], right[:, :count])
         return at, False
 
-    def _within_bounds(self, cost: Cost, factors: Pair, tolerance: float, patient: bool = False) -> Iterate:
+    def _within_bounds(self, cost: Cost, factors: Pair, tolerance: float, patient: bool = False) -> FactorIterate:
         problem, descent = self.problem, self.descent(cost)
         if not problem.bounded or cost is self.zero:
             return self._minimised(descent, factors, tolerance, patient)
         self._stiffness, violation = self._stiffness or descent.stiffness, np.inf
         for _ in range(MOST_ROUNDS):
-            descent = Descent(problem, cost, self.meter, self._stiffness, self._shifts)
+            descent = FactorDescent(problem, cost, self.meter, self._stiffness, self._shifts)
             at = self._minimised(descent, factors, max(tolerance, min(ROUGH, violation / problem.scale) ** 2))
             earlier, violation, factors = violation, peak(at.excess - self._shifts), at.factors
             rise = STIFFER if violation > ENOUGH_PROGRESS * earlier else 1.0
@@ -140,7 +144,7 @@ class LocalSolver:
                 break
         return at
 
-    def _judged(self, at: Iterate) -> Local:
+    def _judged(self, at: FactorIterate) -> Local:
         problem, final = self.problem, at
         if problem.bounded and self.aim is not self.zero:
             onto = self.descent(self.zero)

@@ -36,7 +36,7 @@ class _Matrix:
 
 
 @dataclass(frozen=True, eq=False)
-class Matched:
+class MatchedCompletion:
     form: NormalForm
     matrix: _Matrix
     problem: Completion
@@ -82,7 +82,7 @@ class Matched:
         return values[np.searchsorted(matrix.places, self.problem.places)]
 
 
-def match(form: NormalForm) -> Matched | Decline:
+def match(form: NormalForm) -> MatchedCompletion | Decline:
     if form.contradictory or (found := _find_matrix(form)) is None:
         return Decline("needs the rank or the nuclear norm of a matrix of single unknowns, or a semidefinite one")
     matrix, used = found
@@ -141,7 +141,7 @@ def match(form: NormalForm) -> Matched | Decline:
     if problem.convex and not exact:
         return Decline("the model is convex, and has constraints that tie entries together")
     matrix, problem = _with_unit_diagonal(matrix, problem)
-    return Matched(form, matrix, _without_idle_entries(problem), exact, norm is not None, stand_ins)
+    return MatchedCompletion(form, matrix, _without_idle_entries(problem), exact, norm is not None, stand_ins)
 
 
 def _find_matrix(form: NormalForm) -> tuple[_Matrix, int] | None:

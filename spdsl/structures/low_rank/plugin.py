@@ -9,9 +9,9 @@ from spdsl.passes.form import NormalForm
 from spdsl.search.contract import Checked, Checker, Heuristic, Relaxator
 from spdsl.search.node import Certificate
 from spdsl.structures.contract import Decline, Memory, Structure
-from spdsl.structures.low_rank.blocks import BlockRelaxator
+from spdsl.structures.low_rank.blocks import SubmatrixRelaxator
 from spdsl.structures.low_rank.checker import block_bounds, dual_bound
-from spdsl.structures.low_rank.match import Matched, match
+from spdsl.structures.low_rank.match import MatchedCompletion, match
 from spdsl.structures.low_rank.points import FactorHeuristic
 from spdsl.structures.low_rank.relaxator import RECIPE, DualRelaxator
 
@@ -21,7 +21,7 @@ SMALL = 24  # rows plus columns; up to here a conic solver is quick, and gives m
 @dataclass(frozen=True, eq=False)
 class LowRank(Structure):
     name = "low_rank"
-    matched: Matched
+    matched: MatchedCompletion
 
     @classmethod
     def match(cls, form: NormalForm, memory: Memory) -> Self | Decline:
@@ -45,7 +45,7 @@ class LowRank(Structure):
         problem, cost = self.matched.problem, self.matched.problem.objective
         if problem.convex:
             return [] if self._is_small and not self.matched.form.partial else [DualRelaxator(self.matched, None)]
-        blocks = BlockRelaxator(self.matched)
+        blocks = SubmatrixRelaxator(self.matched)
         if not (
             cost.on_size or problem.size_limit or problem.largest < np.inf or (problem.semidefinite and cost.on_entries)
         ):

@@ -10,9 +10,9 @@ from spdsl.base.arrays import peak
 from spdsl.base.clock import NEVER, Deadline
 from spdsl.search.contract import Heuristic, Step
 from spdsl.search.state import State
-from spdsl.structures.low_rank.factors import Descent, Iterate, Meter, Pair, before_a_drop
+from spdsl.structures.low_rank.factors import FactorDescent, FactorIterate, Meter, Pair, before_a_drop
 from spdsl.structures.low_rank.local import FINE, ROUGH, Local, LocalSolver
-from spdsl.structures.low_rank.match import Matched
+from spdsl.structures.low_rank.match import MatchedCompletion
 
 # A start is led through these: a ridge, as a share of a typical entry's weight, and a power for the weights.
 STAGES = ((1e-1, 0.0), (1e-2, 0.3), (1e-3, 0.7))
@@ -33,7 +33,7 @@ JUDGING_EFFORT = 2e-8  # for each entry
 class FactorHeuristic(Heuristic):
     share = 0.5
 
-    def __init__(self, matched: Matched, seed: int, opens: bool) -> None:
+    def __init__(self, matched: MatchedCompletion, seed: int, opens: bool) -> None:
         """Unless it `opens`, it leaves the first points to others."""
         self.matched, self.problem, self.opens = matched, matched.problem, opens
         self.random, self.meter = np.random.default_rng(seed), Meter(NEVER)
@@ -144,7 +144,7 @@ class FactorHeuristic(Heuristic):
                 if self.best is best or not change:
                     break
 
-    def _next_columns(self, descent: Descent, at: Iterate) -> Pair:
+    def _next_columns(self, descent: FactorDescent, at: FactorIterate) -> Pair:
         """One, or more at a high rank. Where a rank is dear to try, all before a clear drop in their gains."""
         stride = 1 + at.rank // STRIDE_EVERY
         count = min(max(stride, LOOK_AHEAD * self._is_large), self.problem.budget - at.rank)
@@ -160,10 +160,12 @@ class FactorHeuristic(Heuristic):
         factors = even.widened(even.empty(), rank).factors
         if not problem.bounded or (problem.lower == problem.upper).any() or not aim.weights.any():
             return factors
-        free = Descent(problem, aim, self.meter)  # bounds that fix no entry seldom bind at many, and this is quicker
+        free = FactorDescent(
+            problem, aim, self.meter
+        )  # bounds that fix no entry seldom bind at many, and this is quicker
         return free.minimised(free.at(*factors), FINE).factors
 
-    def _flattened(self, power: float) -> Descent:
+    def _flattened(self, power: float) -> FactorDescent:
         """With the weights raised to this power, about their median."""
         weights = self.solver.guide.weights
         middle = np.median(weights[weights > 0]) if weights.any() else 1.0

@@ -7,7 +7,7 @@ already has the large ones. They also keep the singular values under a limit.
 import numpy as np
 
 from spdsl.base.arrays import TINY, Array, peak
-from spdsl.structures.low_rank.factors import CALL_EFFORT, Descent, Iterate
+from spdsl.structures.low_rank.factors import CALL_EFFORT, FactorDescent, FactorIterate
 
 MOST_STEPS = 400
 SPARE_COLUMNS, SPARE_SHARE = 12, 0.4  # beyond the rank: with too few, the subspace is slow to settle
@@ -15,7 +15,9 @@ AGILITY = 0.25  # the most that the step's logarithm changes, unless a step fail
 BASIS_EFFORT = 5e-10  # for each row of either factor, and each square of the basis's width
 
 
-def proximal_descent(descent: Descent, at: Iterate, tolerance: float, most_rank: int) -> tuple[Iterate, bool]:
+def proximal_descent(
+    descent: FactorDescent, at: FactorIterate, tolerance: float, most_rank: int
+) -> tuple[FactorIterate, bool]:
     """The last iterate, and whether the steps came to change less than this share of its value."""
     problem, cost, random = descent.problem, descent.cost, np.random.default_rng(0)
     basis, bend, last_move = at.factors[1], descent.typical, np.zeros(len(at.entries))
@@ -44,7 +46,7 @@ def proximal_descent(descent: Descent, at: Iterate, tolerance: float, most_rank:
     return at, False
 
 
-def _triplets(descent: Descent, at: Iterate, bend: float, basis: Array) -> tuple[Array, Array, Array]:
+def _triplets(descent: FactorDescent, at: FactorIterate, bend: float, basis: Array) -> tuple[Array, Array, Array]:
     """About the leading singular triplets of the matrix after a gradient step, from a guess at the right vectors."""
     problem, (left, right), width = descent.problem, at.factors, basis.shape[1]
     step = problem.matrix(at.slopes / -bend)

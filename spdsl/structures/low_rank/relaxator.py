@@ -15,7 +15,7 @@ from spdsl.structures.low_rank import interior, splitting
 from spdsl.structures.low_rank.checker import dual_bound
 from spdsl.structures.low_rank.factors import Meter, Pair
 from spdsl.structures.low_rank.local import FINEST, LocalSolver, TooWide
-from spdsl.structures.low_rank.match import Matched
+from spdsl.structures.low_rank.match import MatchedCompletion
 
 RECIPE = "matrix_perspective"
 ACCURACY = 1e-7  # of the splitting's residual; points are then well within the judge's tolerance
@@ -34,7 +34,7 @@ class DualRelaxator(Relaxator):
     name = "low_rank/dual"
     branches = False
 
-    def __init__(self, matched: Matched, recipe: str | None) -> None:
+    def __init__(self, matched: MatchedCompletion, recipe: str | None) -> None:
         self.matched, self.problem, self.recipe = matched, matched.problem, recipe
         self.exact = matched.exact and not self.problem.convex
         self._step_effort = splitting.step_effort(self.problem)

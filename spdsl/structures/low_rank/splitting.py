@@ -34,12 +34,14 @@ class Splitting:
         self.problem, cost = problem, problem.objective
         guess = (problem.fit_limit or cost).completed().targets
         self.state = problem.dense(np.clip(guess, problem.lower, problem.upper))
-        pull = cost.nuclear + np.linalg.norm(cost.slopes) + (cost.price / problem.largest)
+        gradient_size = cost.nuclear + np.linalg.norm(cost.slopes) + (cost.price / problem.largest)
         typical = 2 * float(cost.weights.sum()) / problem.size
         self.step = (
             float(
                 max(
-                    np.sqrt(2 * cost.ridge * typical), typical / 3, pull / (np.linalg.norm(self.state) or problem.scale)
+                    np.sqrt(2 * cost.ridge * typical),
+                    typical / 3,
+                    gradient_size / (np.linalg.norm(self.state) or problem.scale),
                 )
             )
             or 1.0

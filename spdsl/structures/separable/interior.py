@@ -45,7 +45,7 @@ class Pairs(NamedTuple):
     aim: Array  # the change in the multiplier that would restore the wanted product, were the slack to stay
 
 
-class Iterate(NamedTuple):
+class InteriorPoint(NamedTuple):
     x: Array
     u: Array
     v: Array
@@ -76,8 +76,8 @@ def solve(
     count, height, many, folded = len(x), len(v), len(u), rows.folded
     size, total = count + height - folded, 2 * (count + many + height - rows.smooth)
     pairs = Pairs(np.ones(total), np.zeros(total), np.zeros(total), np.zeros(total), np.zeros(total))
-    at = Iterate(x, u, v, np.zeros(count), np.zeros(height))
-    step = Iterate(np.zeros(count), np.zeros(many), np.zeros(height), np.zeros(count), np.zeros(height))
+    at = InteriorPoint(x, u, v, np.zeros(count), np.zeros(height))
+    step = InteriorPoint(np.zeros(count), np.zeros(many), np.zeros(height), np.zeros(count), np.zeros(height))
     gradient, gains, curvatures = np.zeros(count), np.zeros(many), np.zeros(height)
     system = System(
         np.empty((size, size)),
@@ -130,7 +130,7 @@ def solve(
 
 
 @helper
-def _row_terms(rows: Rows, columns: Columns, groups: Groups, at: Iterate) -> float:
+def _row_terms(rows: Rows, columns: Columns, groups: Groups, at: InteriorPoint) -> float:
     """What the gradient holds of `x'(A'v - c)`, which is no part of `x'Hx + c'x`."""
     height = len(at.v)
     total = dot(at.values, at.v, height) - dot(rows.offsets, at.v, height) - dot(at.x, columns.cost, len(at.x))
@@ -140,7 +140,7 @@ def _row_terms(rows: Rows, columns: Columns, groups: Groups, at: Iterate) -> flo
 
 
 @helper
-def evaluate(rows: Rows, columns: Columns, groups: Groups, at: Iterate, curvatures: Array) -> tuple[float, float]:
+def evaluate(rows: Rows, columns: Columns, groups: Groups, at: InteriorPoint, curvatures: Array) -> tuple[float, float]:
     """The rows' values, and the smooth ones' slopes and curvatures.
 
     Returns the objective, but for its gram matrix and its cost; and the sum of the smooth losses' conjugates.
@@ -170,7 +170,7 @@ def _start(
     rows: Rows,
     columns: Columns,
     groups: Groups,
-    at: Iterate,
+    at: InteriorPoint,
     pairs: Pairs,
     gradient: Array,
     gains: Array,
@@ -262,7 +262,7 @@ def row_products(columns: Columns, softness: Array, roots: Array, folded: int) -
 
 @helper
 def _assemble(
-    rows: Rows, columns: Columns, groups: Groups, at: Iterate, pairs: Pairs, system: System, products: Array
+    rows: Rows, columns: Columns, groups: Groups, at: InteriorPoint, pairs: Pairs, system: System, products: Array
 ) -> None:
     count, many, height, folded = len(at.x), len(at.u), len(at.v), rows.folded
     slack, dual, matrix, softness, cross = pairs.slack, pairs.dual, system.matrix, system.softness, system.cross
@@ -312,8 +312,8 @@ def _direction(
     rows: Rows,
     columns: Columns,
     groups: Groups,
-    at: Iterate,
-    step: Iterate,
+    at: InteriorPoint,
+    step: InteriorPoint,
     pairs: Pairs,
     gradient: Array,
     system: System,

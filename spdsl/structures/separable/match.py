@@ -188,10 +188,10 @@ def match(form: NormalForm) -> Matched | Decline:
     index = np.flatnonzero(used & ~fixed & ~is_switch)
     owners = np.where(is_switch[indicator[index]] & (indicator[index] >= 0), indicator[index], form.size + index)
     index, owners = index[np.argsort(owners, kind="stable")], np.sort(owners)
-    names = np.union1d(owners, np.flatnonzero(is_switch))
+    group_ids = np.union1d(owners, np.flatnonzero(is_switch))
     too_large = len(index) * len(terms.rows) > MOST_ENTRIES or coupling.sum() > MOST_COUPLING
     too_large |= function.matrix is not None and len(index) > LARGEST_GRAM
-    if too_large or not len(index) or (names >= form.size).sum() > MOST_UNCOUNTED:
+    if too_large or not len(index) or (group_ids >= form.size).sum() > MOST_UNCOUNTED:
         return Decline("too large for dense steps")
     is_linear_program = function.is_linear and (terms.kinds == KINKED).all() and not terms.weights.any()
     if is_linear_program and np.isfinite(terms.most).sum() < len(index):
@@ -200,8 +200,8 @@ def match(form: NormalForm) -> Matched | Decline:
     return Matched(
         form=form,
         index=index,
-        starts=np.append(np.searchsorted(owners, names), len(index)),
-        indicators=np.where(names < form.size, names, -1),
+        starts=np.append(np.searchsorted(owners, group_ids), len(index)),
+        indicators=np.where(group_ids < form.size, group_ids, -1),
         terms=terms,
         folded=int((~coupling).sum()),
         in_gram=in_gram,

@@ -31,7 +31,7 @@ def solve(
     count, many, height, smooth = len(x), len(u), len(v), rows.smooth
     for g in range(many):
         u[g] = max(u[g], LEAST_INDICATOR) if groups.states[g] == OPEN else 1.0
-    at = interior.Iterate(x, u, v, np.zeros(count), np.zeros(height))
+    at = interior.InteriorPoint(x, u, v, np.zeros(count), np.zeros(height))
     gradient, gains, curvatures, softness = np.zeros(count), np.zeros(many), np.zeros(height), np.zeros(height)
     others, model = _without_losses(rows, columns)
     effort, length, conjugates = 0.0, 0.0, 0.0

@@ -17,7 +17,7 @@ from spdsl.structures.separable.match import Matched
 from spdsl.structures.separable.pricing import Priced
 from spdsl.structures.separable.problem import ON, OPEN, Columns, Groups, Rows, Targets
 from spdsl.structures.separable.splits import Split, Splits
-from spdsl.structures.separable.working_set import Scores, Solution
+from spdsl.structures.separable.working_set import NodeSolution, Scores
 
 MOST_ROUNDS = 40
 PENALTY = 1e5  # times the objective's scale: what breaking a constraint by its own scale costs
@@ -108,7 +108,7 @@ class SeparableRelaxator(Relaxator):
         columns, groups = matched.at_node(box, split.columns, matched.arrays[2])
         targets = self._targets(warm, request, final)
         size, many = len(columns.cost), len(groups.prices)
-        at = Solution(np.zeros(size), np.zeros(many), warm.v.copy(), np.zeros(many, dtype=bool))
+        at = NodeSolution(np.zeros(size), np.zeros(many), warm.v.copy(), np.zeros(many, dtype=bool))
         at.x[warm.index], at.u[warm.working], at.inside[warm.working] = warm.x, warm.u, True
         scores = Scores(np.empty(size), np.zeros(many), np.zeros(many))
         priced = self._solve(columns, groups, at, scores, targets, request)
@@ -148,7 +148,7 @@ class SeparableRelaxator(Relaxator):
         return kernel(function, self._kernel_effort + 1e-7 * entries > INTERPRETED_EFFORT)
 
     def _solve(
-        self, columns: Columns, groups: Groups, at: Solution, scores: Scores, targets: Targets, request: Request
+        self, columns: Columns, groups: Groups, at: NodeSolution, scores: Scores, targets: Targets, request: Request
     ) -> Priced:
         matched, rows = self.matched, self._rows(targets.scale)
         for number in range(MOST_ROUNDS):
@@ -182,7 +182,7 @@ class SeparableRelaxator(Relaxator):
         assert self._elastic is not None
         return bool((np.abs(v) > self._elastic[2]).any())
 
-    def _point(self, box: Box, at: Solution, final: bool) -> Array:
+    def _point(self, box: Box, at: NodeSolution, final: bool) -> Array:
         matched = self.matched
         point, linked = np.minimum(np.maximum(box[0], 0.0), box[1]), matched.indicators >= 0
         point[matched.index] = at.x

@@ -100,7 +100,7 @@ def _losses(epigraph: Epigraph, weights: Array) -> tuple[Terms, Affine] | None:
         return Terms.of(rows[order], KINKED, 1 / (2 * weights), -steepest, steepest), nothing
     if type(atom) is atoms.Logistic:
         return Terms.of(rows[order], LOGISTIC, weights, 0.0, weights), nothing
-    if type(atom) is atoms.Exponential:
+    if type(atom) is atoms.Exp:
         return Terms.of(rows[order], EXPONENTIAL, weights, 0.0, np.inf), nothing
     return None
 

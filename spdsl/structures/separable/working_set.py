@@ -18,7 +18,7 @@ THINNEST = 1e-9  # of its unit: a box is widened to this, to have an inside
 ENDLESS = 1e100  # ranks a column with no box and no diagonal, whose gain is infinite, by its gradient
 
 
-class Solution(NamedTuple):
+class NodeSolution(NamedTuple):
     """It comes from the parent, and is changed in place."""
 
     x: Array
@@ -34,7 +34,7 @@ class Scores(NamedTuple):
 
 
 def solve_round(
-    rows: Rows, columns: Columns, groups: Groups, at: Solution, scores: Scores, targets: Targets, number: int
+    rows: Rows, columns: Columns, groups: Groups, at: NodeSolution, scores: Scores, targets: Targets, number: int
 ) -> tuple[bool, Priced, float]:
     """Returns whether the working set was enough, the bound, and the effort. If not, the set has changed."""
     working = _working(groups, at.inside, number == 0 and len(columns.gram) in (0, len(at.x)))
@@ -86,7 +86,7 @@ def solve_round(
     return False, priced, effort
 
 
-def tidy(groups: Groups, at: Solution, gains: Array, priced: Priced, raised: Array, lowered: Array) -> None:
+def tidy(groups: Groups, at: NodeSolution, gains: Array, priced: Priced, raised: Array, lowered: Array) -> None:
     """Take the barrier's traces out of a solution, and choose the children's working set.
 
     It fills in what the bound rises by if each open group is switched on, and if it is switched off.
