@@ -68,7 +68,8 @@ def settle(form: NormalForm) -> NormalForm:
     lower, upper = within(form, *form.with_choices(form.lower, form.upper))
     if (lower > upper).any() or not len(links):
         return replace(form, lower=lower, upper=upper)
-    lower[links.indicator[(lower[links.variable] > 0) | (upper[links.variable] < 0)]] = 1.0
+    never_zero = (lower > 0) | (upper < 0) | (form.two_valued & (lower != 0) & (upper != 0))
+    lower[links.indicator[never_zero[links.variable]]] = 1.0
     can_vary = form.mask(links.indicator[(lower[links.variable] != 0) | (upper[links.variable] != 0)])
     upper[form.is_count & ~can_vary] = 0.0
     idle = form.is_count & (appearances(form) == 0) & ~form.mask(form.inequalities.variables)

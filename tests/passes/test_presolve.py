@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from pytest import approx
+from searching import assert_solves
 
 import spdsl
 from spdsl.passes import slack
@@ -71,3 +72,9 @@ def test_a_known_point_bounds_the_unknowns():
     lower, upper = derived_box(form, form.report.from_model(least + 2))
     assert lower == approx(centre - reach, rel=1e-5) and upper == approx(centre + reach, rel=1e-5)
     assert (lower <= centre - reach).all() and (upper >= centre + reach).all()
+
+
+def test_an_entry_whose_two_values_are_not_zero_always_counts():
+    text = "var x[2]\nminimize ||x - [0.5; 0]||_2^2 + card(x)\nsubject to x in {-1, 1}"
+    assert_solves(spdsl.parse(text), 3.25)
+    assert_solves(spdsl.parse(text + "\ncard(x) <= 1"), None)
