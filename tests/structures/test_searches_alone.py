@@ -6,9 +6,10 @@ import os
 import numpy as np
 import pytest
 from random_models import least_norm
-from searching import assert_proves, assert_solves
+from searching import assert_proves, assert_solves, proof_of, started, tree_of
 
 import spdsl
+from spdsl.proof.tree import TreeChecker
 
 SUBSET = """param A[m, n]\nparam b[m]\nparam ridge\nparam rho\nparam k\nvar x[n]
     minimize ||A * x - b||_2^2 + ridge * sum_squares(x) + rho * card(x)\nsubject to card(x) <= k"""
@@ -132,3 +133,15 @@ def test_a_binary_may_stand_in_both_the_count_and_the_residual(seed):
     text = """param A[m, n]\nparam B[m, n]\nparam b[m]\nvar x[n]\nvar z[n] binary
         minimize sum(z)\nsubject to ||A * x + B * z - b||_2 <= 0.5\nz == 0 => x == 0"""
     assert_solves(spdsl.parse(text, {"A": slopes, "B": levels, "b": b}), fewest)
+
+
+def test_a_binary_whose_entry_cannot_be_used_still_makes_room_for_others():
+    text = """var q[4]\nvar z[4] binary\nminimize ||q - [1; 2; 3; 0.2137]||_2^2\nsubject to
+        q in 0..3\nq <= 3 * z\n10 * q[1] + q[2] <= 5\nz[2..3] <= z[1]\nsum(z) <= 3"""
+    run = started(spdsl.parse(text))
+    run.state.offer(np.zeros(run.state.form.size))  # with no point to beat, the search would only branch
+    tree = tree_of(run, "least_squares/subsets")
+    while not tree.finished:
+        tree.step()
+    for bound in (tree.bound, TreeChecker(tree.form, proof_of(tree)).bound()):
+        assert tree.form.report.to_model(bound.value) == pytest.approx(1 + 0.2137**2, rel=1e-5)

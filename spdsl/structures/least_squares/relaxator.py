@@ -41,7 +41,9 @@ def question(squares: Squares, box: Box, remainder: Remainder, goal: Goal) -> su
             .dense(np.sort(indicators))
             .T[np.argsort(np.argsort(indicators))]
         )
-        room = SIDE_ROW_TOLERANCE * side.term_sizes(box[1]) - side.at(box[0])
+        # An indicator whose column is held at zero may still be switched on, to make room for others.
+        others = side.without(squares.form.mask(indicators)).interval(*box)[0]
+        room = SIDE_ROW_TOLERANCE * side.term_sizes(box[1]) - others
     return subsets.Question(remainder.gram, goal.level, goal.penalty, goal.remaining, np.ascontiguousarray(rows), room)
 
 
