@@ -13,7 +13,7 @@ from spdsl.report import figures
 from spdsl.report.figures import FAINT, MAIN, SECOND, new_figure, text
 
 MOST_SHOWN = 6  # components
-MOST_BARS = 40
+MOST_BARS = 40  # variables; more loadings read better as a line
 MOST_CATEGORIES = 12  # a column with more numbers than this is coloured on a scale
 SPARSITY = "Sparsity of PC1 (% of loadings that are zero)"
 

@@ -27,6 +27,8 @@ USUALLY_KEPT = 500  # variables; the search is quick on so many, and of words th
 KEPT_GAP = GAP / 10  # among the variables that elimination keeps; the rest of the gap is for those that it drops
 MOST_KEPT = 4000  # variables; their dense covariance is searched
 USELESS = 0.5  # of the trace bound: if the dropped variables may give this much, elimination is not worth its time
+THREADED_FROM = 2000  # variables; with fewer, BLAS's threads cost more than they gain
+ROUGH_ACCURACY = 1e-3  # of dspca, whose bound holds at any accuracy
 
 
 @dataclass(frozen=True, eq=False)
@@ -268,11 +270,11 @@ def _with_simple_bound(covariance: Covariance, loadings: Array, count: int, dead
 def _with_dspca_bound(covariance: Covariance, budget: int, deadline: Deadline) -> Component:
     """Straight from the engines: here compiling a model would take as long as solving it."""
     unit, scaled = covariance.diagonal.max(), _in_units(covariance)
-    with one_thread(covariance.size < 2000):
+    with one_thread(covariance.size < THREADED_FROM):
         loadings = points.find_component(SparseEigen(scaled, budget), deadline).vector(covariance.size)
         with suppress(TimeIsUp), deadline.in_force():
             settle = np.inf, AUTO_EFFORT / dspca.UNIT_SECONDS
-            found = dspca.solve(DspcaProblem(scaled, budget, 0.0), loadings, 1e-3, deadline, settle)
+            found = dspca.solve(DspcaProblem(scaled, budget, 0.0), loadings, ROUGH_ACCURACY, deadline, settle)
             return _judged(covariance, loadings, unit * found.bound)
     return replace(_with_simple_bound(covariance, loadings, budget, deadline), timed_out=True)
 

@@ -18,7 +18,7 @@ LINEAR_COUNTS, QUADRATIC_COUNTS = (2, 5, 10, 15, 20, 30, 40), (2, 5, 10)  # an e
 USUAL_COUNT = 10  # components, where the variables themselves cannot be used; no more variables need none
 MOST_SPARSE_COUNT = 20  # each sparse component costs a search
 WIDEST_QUADRATIC = 40  # variables; beyond this, components come first
-SAMPLES_PER_COMPONENT = 3
+SAMPLES_PER_COMPONENT = 3  # at least, or a surface could fit any labels
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from spdsl.data.samples import Samples
 VARIABLES = 0  # in place of a number of components
 # Of the scores' variance. It keeps a direction that all but separates the classes from being stretched without limit.
 LEAST_WITHIN_VARIANCE = 0.01
+LEAST_VARIANCE = 1e-12  # of the largest; a component with less is rounding
 
 
 @dataclass(eq=False)
@@ -46,7 +47,7 @@ class FeatureSpace:
         else:
             loadings = unproven_loadings(covariance, self.most_components, self.nonzeros, self.deadline)
         weights, variances = uncorrelated_weights(covariance, loadings)
-        kept = variances > 1e-12 * variances.max()
+        kept = variances > LEAST_VARIANCE * variances.max()
         weights = weights[kept] / np.sqrt(variances[kept, None]) if kept.any() else loadings[:1]
         features = Features(preparation, weights)
         return features, features(self.samples.gathered()[0])

@@ -19,18 +19,19 @@ from spdsl.base.threads import one_thread
 
 HELD_OUT = 0.1  # of the known cells, in one fold
 ENOUGH_HELD_OUT, MOST_FOLDS = 3000, 5  # a small table is split several times, until it has lent this many cells
+# It falls by this ratio, from as much as the data down to rounding.
 FIRST_SHRINKAGE, LEAST_SHRINKAGE, STRIDE = 1.0, 1e-14, 3.0
 FADED = 0.1  # of the variance that noise alone gives a component
-NEW_COLUMNS = 4
-TRIAL_SWEEPS, MOST_SWEEPS = 4, 50
+NEW_COLUMNS = 4  # at least, beyond those still alive, so that the rank can grow at each shrinkage
+TRIAL_SWEEPS, MOST_SWEEPS = 4, 50  # a trial starts from the last and need only be ranked; the final fit goes on
 SETTLED = 0.03  # of the noise's deviation: a sweep that moves the fit less than this is the last
 WORTHWHILE = 0.01  # of the held-out error: a smaller gain does not earn a higher rank, or less shrinkage
 PATIENCE = 2  # trials in a row that gain nothing
 EVERY_RANK, RANK_GROWTH = 12, 1.15  # past the first, the ranks that are tried grow by this ratio
-POWER_STEPS = 4
+POWER_STEPS = 4  # they give only a start for the sweeps
 SPARSE = 0.1  # of the cells: with fewer known, sparse products are quicker
 JITTER = 1e-12  # added to a variance that may vanish
-BYTES_PER_MOMENT = 40
+BYTES_PER_MOMENT = 40  # five arrays of them at the peak
 
 
 class _Cells:

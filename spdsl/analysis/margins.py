@@ -22,9 +22,9 @@ from spdsl.base.limits import require_memory
 # Tuned on spectra and tables for the least error in the decision values: about 1% up to gamma = 0.3, and 10% at 10.
 MOST_STEPS, STEPS_PER_CHECK = 300, 20
 TOLERANCE = 0.003  # on the residuals, relative
-FIRST_Z_PENALTY, FIRST_V_PENALTY = 0.03, 0.1
+FIRST_Z_PENALTY, FIRST_V_PENALTY = 0.03, 0.1  # only a start, since the checks rebalance them
 MOST_REBALANCE = 3.0  # the factor by which one check may change a penalty
-RELAXATION = 1.7
+RELAXATION = 1.7  # within the range of 1.5 to 1.8 that usually speeds up ADMM
 
 
 def rough_surfaces(

@@ -9,6 +9,9 @@ from spdsl.base.errors import ModelError
 from spdsl.structures.eigen import points
 from spdsl.structures.eigen.covariance import Covariance
 
+BISECTIONS = 30  # they find the penalty to nine digits
+MOST_STEPS, SETTLED = 100, 1e-12  # the value only rises, so it stops once the rise is rounding
+
 
 def pattern(covariance: Covariance, budget: int, penalty: float | None, method: str, deadline: Deadline) -> Array:
     strongest = np.array([np.argmax(covariance.diagonal)])
@@ -20,7 +23,7 @@ def pattern(covariance: Covariance, budget: int, penalty: float | None, method: 
     if penalty is not None:
         return kept if len(kept := points.gpower(covariance, penalty, norm, start)) else strongest
     low, high, kept = 0.0, covariance.diagonal.max() ** (0.5 if norm == "l1" else 1), np.arange(covariance.size)
-    for _ in range(30):  # the penalty that leaves the fewest variables that are still enough
+    for _ in range(BISECTIONS):  # the penalty that leaves the fewest variables that are still enough
         if len(kept) == budget or deadline.passed:
             break
         found = points.gpower(covariance, (low + high) / 2, norm, start)
@@ -37,14 +40,14 @@ def shared_loadings(covariance: Covariance, dense: Array, groups: Array, budget:
     count, best, loadings = len(dense), -np.inf, dense
     for rows in (dense, dense * in_best_groups(np.square(dense).sum(axis=0))):
         reached = -np.inf
-        for _ in range(100):
+        for _ in range(MOST_STEPS):
             images = covariance.times(rows)
             scores = (1 / np.maximum((images * rows).sum(axis=1), covariance.rounding + 1e-300)) @ np.square(images)
             support = np.flatnonzero(in_best_groups(scores))
             if len(support) < count:
                 raise ModelError(f"{count} components need at least {count} shared variables")
             values, vectors = top_pairs(covariance.block(support), count)
-            if values.sum() <= reached * (1 + 1e-12):
+            if values.sum() <= reached * (1 + SETTLED):
                 break
             reached, rows = values.sum(), np.zeros(dense.shape)
             rows[:, support] = vectors.T

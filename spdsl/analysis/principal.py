@@ -10,16 +10,20 @@ from spdsl.structures.eigen.eigenpairs import top_eigenpairs
 from spdsl.structures.eigen.sparse_covariance import SparseCovariance
 
 LANCZOS_FROM = 1000  # rows; from here a full reduction takes over 0.1 s, and cannot be stopped
+SIDE_PER_COMPONENT = 20  # with more components than this allows, a full reduction is quicker than Lanczos
+LANCZOS_RESTARTS, LANCZOS_TOLERANCE = 100, 1e-10  # far more digits than are shown
 
 
 def top_pairs(matrix: Array, count: int) -> tuple[Array, Array]:
     """The largest eigenvalues, falling, with their vectors as columns."""
-    if len(matrix) >= max(LANCZOS_FROM, 20 * count):
+    if len(matrix) >= max(LANCZOS_FROM, SIDE_PER_COMPONENT * count):
         from scipy.sparse.linalg import ArpackError, eigsh
 
         with suppress(ArpackError):
             start = np.random.default_rng(0).normal(size=len(matrix))
-            values, vectors = eigsh(matrix, count, which="LA", v0=start, maxiter=100, tol=1e-10)
+            values, vectors = eigsh(
+                matrix, count, which="LA", v0=start, maxiter=LANCZOS_RESTARTS, tol=LANCZOS_TOLERANCE
+            )
             return values[::-1], vectors[:, ::-1]
     return top_eigenpairs(matrix, count)
 

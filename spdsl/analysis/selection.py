@@ -15,7 +15,7 @@ from spdsl.base.clock import Deadline
 
 INNER_FOLDS = (3, 2)  # the first that the samples allow
 MOST_SAMPLES = 2000  # enough to rank the candidates; more would only take time
-LEAST_OF_A_CLASS = 20
+LEAST_OF_A_CLASS = 20  # samples are kept, so that a rare class still counts
 
 
 @dataclass(frozen=True, slots=True)

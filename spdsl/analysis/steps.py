@@ -14,7 +14,7 @@ from spdsl.data.samples import Samples
 DERIVATIVES = {"smooth": 0, "d1": 1, "d2": 2}
 STEPS = ("snv", "msc", *DERIVATIVES, "center", "scale", "none")
 SYNONYMS = {"centre": "center", "standardize": "scale", "autoscale": "scale", "savgol": "smooth"}
-USUAL_WINDOW, USUAL_DEGREE = 11, 2
+USUAL_WINDOW, USUAL_DEGREE = 11, 2  # a common Savitzky-Golay filter for spectra
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,6 +34,7 @@ DOUBT, DOUBT_WITH_SHRINKAGE = 1.0, 0.5
 ROW_EFFORT, CHOSEN_EFFORT, GIVEN_EFFORT = 0.05, 0.5, 3.0
 LEAST_SECONDS = 0.01  # for a solve, which with a start is enough to return it
 FOLDS_SHARE, PATH_SHARE = 0.75, 0.25  # of the time that is left; a sound choice matters more than a proof
+EXACT_FIT = 1e-20  # of the loss with no predictors; losses that differ by less tie
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -227,7 +228,7 @@ class _HeldOut:
         """The first column that is not clearly worse, fold by fold, than the best."""
         means = self._mean(losses)[0]
         excess, error = self._mean(losses - losses[:, [means.argmin()]])
-        rounding = 1e-20 * self.losses[:, 0, 0].mean()  # exact fits tie
+        rounding = EXACT_FIT * self.losses[:, 0, 0].mean()
         return int(np.argmax(excess <= doubt * error + rounding))
 
     def choice(self, counts: range, given: int | None) -> tuple[int, int]:

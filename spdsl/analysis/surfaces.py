@@ -9,7 +9,7 @@ from spdsl.api.model import Model, template
 from spdsl.base.arrays import Array
 from spdsl.base.clock import Deadline
 
-ACCURACY, ROUGH_ACCURACY = 1e-5, 1e-2
+ACCURACY, ROUGH_ACCURACY = 1e-5, 1e-2  # for the final fit, and for one that need only show which samples matter
 FEW_SAMPLES = 500  # a model of them all is quick
 DECLARATIONS = ["param X[N, n]", "param Y[M, n]", "param gamma", "var q[n], r", "var u[N], v[M] nonneg"]
 LINEAR = [

@@ -36,7 +36,7 @@ from spdsl.solve.start import start_point
 from spdsl.structures.table import Matches
 from spdsl.syntax.parser import model_too_long
 
-COMPARE_SECONDS = 20.0
+COMPARE_SECONDS = 20.0  # for each recipe; less than a solve has, since there are many
 TRIAL_SECONDS = 1.0  # a relaxation that is estimated to take longer is exported without being solved
 BOX_GAIN = 1e-5  # relative; a smaller gain is the solver's noise
 Rows = TypeVar("Rows", Comparison, Sweep)

@@ -5,6 +5,8 @@ import numpy as np
 from spdsl.base.arrays import Array
 
 ASTRAY = 4.0  # an extrapolation whose squared residual grows this many times is taken back
+# Of the Gram matrix's trace, and of the residual's squared length: they keep nearly parallel steps from cancelling.
+DAMPING, RESIDUAL_DAMPING = 1e-8, 1e-4
 
 
 class Anderson:
@@ -36,6 +38,6 @@ class Anderson:
         changes[slot], moves[slot] = residual - last[0], image - last[1]
         used = min(self._stored, len(gram))
         gram[slot, :used] = gram[:used, slot] = changes[:used] @ changes[slot]
-        damping = 1e-8 * gram[:used, :used].trace() + 1e-4 * length + 1e-300
+        damping = DAMPING * gram[:used, :used].trace() + RESIDUAL_DAMPING * length + 1e-300
         damped = gram[:used, :used] + damping * np.eye(used)
         return (image - np.linalg.solve(damped, changes[:used] @ residual) @ moves[:used]).reshape(shape)

@@ -6,8 +6,8 @@ import threading
 import time
 from contextlib import suppress
 
-LOOK_SECONDS = 0.1
-PR_SET_PDEATHSIG, SIGKILL = 1, 9
+LOOK_SECONDS = 0.1  # between looks at whether the parent is alive
+PR_SET_PDEATHSIG, SIGKILL = 1, 9  # Linux's own numbers
 
 
 def end_with_parent(parent: int) -> None:

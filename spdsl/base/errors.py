@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-SHOWN_WIDTH = 160
+SHOWN_WIDTH = 160  # characters of a line around a mistake, since a line may hold a whole matrix
 SLIP_LIKENESS = 0.75  # three letters in four; two in three also pairs unrelated names, such as inv and snv
 # Control characters but for tab and line feed, and the marks that reorder a line.
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 
 from spdsl.base.errors import LimitError, Span
 
-MAX_MODEL_BYTES = 10_000_000
-MAX_NESTING = 200
+MAX_MODEL_BYTES = 10_000_000  # more than this is data, which belongs in a file of its own
+MAX_NESTING = 200  # far beyond what people write, and within what the stages' recursion can follow
 ALWAYS_AFFORDABLE = 50e6  # bytes; asking the system costs more than such a job
 OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # For version 2 of cgroups and then version 1: the folder that it is mounted at, the file that holds a group's limit,

@@ -23,7 +23,7 @@ from spdsl.data.table import find_label
 from spdsl.report.tables import aligned, percent
 from spdsl.solve.answer import plain
 
-MOST_CLASSES = 50
+MOST_CLASSES = 50  # a column with more values is unlikely to hold classes
 COPIES_HELD = 6  # of the labelled samples, at the peak of a fit
 PLOTS = ("boundary", "confusion", "class_map")
 

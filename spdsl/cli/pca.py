@@ -30,7 +30,7 @@ from spdsl.structures.eigen.covariance import Covariance
 TABLES = ("loadings.csv", "scores.csv")
 PLOTS = ("scree", "loadings", "scores", "score_images", "sparsity", "variance")
 MOST_POINTS = 20_000  # in a score plot
-MOST_COLOURS = 40
+MOST_COLOURS = 40  # more could not be told apart
 
 
 def pca(

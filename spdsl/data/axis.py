@@ -34,12 +34,14 @@ NUMBERED = re.compile(
     r"(?P<before>\D*?)(?P<number>(?:^-|^\.)?\d+(?:[.,' \u00a0\u202f]\d{3}(?!\d))*(?:[.,]\d+)?(?:[eE][-+]\d+)?)"
     r"(?P<after>(?:[^\d.,].*)?)"
 )
-MANY_WAVELENGTHS = 10
+MANY_WAVELENGTHS = 10  # fewer numeric labels could be anything
 LEAST_WAVELENGTH = 100  # numbers that start lower may only count the columns
 MOST_PROPERTIES = 50  # named columns beside plain wavelengths; beside others, the spectrum must be most of the table
 LONGEST_AFFIX = 3  # letters, as in X900 and Abs900, but not sales2020
 SMOOTH = 0.9  # the usual correlation of neighbouring variables, above which they are a spectrum
-ROWS_SAMPLED = 200
+ROWS_SAMPLED = 200  # enough to tell whether neighbouring columns agree
+MOSTLY_ONE_WAY = 0.8  # the mean sign of the steps: nine in ten go the same way
+EVEN_STEPS = 0.1  # the usual relative change from one step to the next, below which they are an instrument's
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +122,7 @@ def _is_spectrum(affix: str, numbers: dict[int, float], values: Array | None) ->
     along, letters = np.array(list(numbers.values())), affix.strip("_.- ")
     if along.min() >= LEAST_WAVELENGTH or (not letters and (along % 1).any()):
         # Bare wavelengths may be a few filters', or two detectors'. Genes, such as ZNF101, are numbered irregularly.
-        is_ordered = abs(np.sign(np.diff(along)).mean()) > 0.8
+        is_ordered = abs(np.sign(np.diff(along)).mean()) > MOSTLY_ONE_WAY
         if (is_ordered and not letters) or (len(letters) <= LONGEST_AFFIX and is_regular(along)):
             return True
     return len(along) >= MANY_WAVELENGTHS and (values is None or neighbours_agree(values[:, list(numbers)]))
@@ -146,7 +148,7 @@ def is_regular(values: Array) -> bool:
     if len(values) < 3 or not in_strict_order(values):
         return False
     steps = np.abs(np.diff(values))
-    return bool(np.median(np.abs(np.diff(steps)) / steps[1:]) < 0.1)
+    return bool(np.median(np.abs(np.diff(steps)) / steps[1:]) < EVEN_STEPS)
 
 
 def counts_up(values: Array) -> bool:

@@ -22,7 +22,7 @@ FORTRAN_EXPONENT = re.compile(r"(?<=[0-9.])[dD](?=[-+][0-9]+$)")
 PLAIN = ""  # in place of a decimal mark: a point marks decimals, and a comma with no point after it is in doubt
 SHAPE = str.maketrans("23456789", "11111111")  # what a number's marks mean does not depend on these digits
 GROUPED = {mark: re.compile(rf"[-+]?[1-9][0-9]{{0,2}}([{mark}' \u00a0\u202f][0-9]{{3}})+") for mark in ",."}
-SAMPLED_LINES, SAMPLED_CELLS = 12, 40
+SAMPLED_LINES, SAMPLED_CELLS = 12, 40  # enough to tell the separator, however large the file
 SHORT_RUN = 12  # cells; halving it further would cost more than it saves
 
 

@@ -14,8 +14,8 @@ from spdsl.data.words import MISSING, MOST, NO_READING, are_readings
 
 CHANNEL_LABEL = re.compile(r"(channel|band|pixel)( .*)?")
 SLOW_CHANGE = 0.7  # the correlation of each row with the next, above which the columns may be spectra
-GAP_CODES = (-999.0, -9999.0, -99999.0)
-LARGEST = 1e150
+GAP_CODES = (-999.0, -9999.0, -99999.0)  # what loggers and older programs write for a missing value
+LARGEST = 1e150  # squares of larger numbers would soon overflow
 FAR_WIDER = 3  # times the range of all the samples
 LAST_ROWS = 3  # that may be sums or means
 FEWEST_SUMMED = 4  # rows, and as many columns; with fewer, a row may be the others' sum by chance

@@ -23,7 +23,7 @@ FOREIGN = (
     ("a picture", rb"\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*", "", "a cube is read from ENVI, .npy or .mat"),
     ("a compressed file", rb"PK\x03\x04|\x1f\x8b|BZh\d1AY|\xfd7zXZ", "", "unpack it; a workbook's name ends in .xlsx"),
 )
-OPENING_BYTES = 512
+OPENING_BYTES = 512  # enough for each format's signature
 
 
 def refuse_foreign(file: Path) -> None:

@@ -11,7 +11,7 @@ from spdsl.data.cells import Fits, Rows, numbers
 from spdsl.data.table import Table
 from spdsl.data.words import MISSING, NO_READING
 
-PLAIN_WAVELENGTHS = 10
+PLAIN_WAVELENGTHS = 10  # fewer numbers in a first row could as well be a sample
 MOST_HEADER_ROWS = 4  # names, and then such as units, types and roles
 MEASURED = re.compile(r"[<>≤≥~]? ?[-+]?[0-9.,]+ ?%?")  # a reading such as <0.1 or 12% is a bad number, not a name
 SUMMARY = re.compile(
@@ -20,6 +20,11 @@ SUMMARY = re.compile(
 OTHER_ROLES = frozenset({"class", "meta", "ignore", "weight"})  # what Orange writes under a column that is no feature
 MORE_HEADER = "more of the header"
 SETTLE = "write `header` or `noheader` after the path (on the command line, --header or --no-header)"
+SAMPLED_ROWS = 20  # from the middle of the file, where no header or footer reaches
+EVEN_STEP, MOSTLY_EVEN = 0.1, 0.9  # an axis has this share of its steps that near the median; detectors may join
+MOSTLY_OUTSIDE = 0.8  # of a row's entries lie beyond the others' range, if it is no sample
+SUMMARY_ROWS = 8  # at the end, where a spreadsheet's totals stand
+SUMMARY_ROUNDING = 1e-2  # a total may be saved with few digits
 
 
 def tabulate(
@@ -133,7 +138,7 @@ def _without_notes(rows: Rows, mark: str) -> Rows:
     """Drop titles above the table, and notes that stand apart below it."""
     if all(_count(row, mark) == (1, 0) for _, row in rows):  # one column of text, or nothing
         return rows
-    typical = max((_count(row, mark) for _, row in rows[len(rows) // 2 :][:20]), key=lambda count: count[1])
+    typical = max((_count(row, mark) for _, row in rows[len(rows) // 2 :][:SAMPLED_ROWS]), key=lambda count: count[1])
     width, end = sum(typical), len(rows)
     while end > 1 and width > 1 and _count(rows[end - 1][1], mark) == (1, 0):
         end -= 1
@@ -273,7 +278,9 @@ def _may_be_gap(values: Array, fits: Fits) -> bool:
 
 def _evenly_spaced(row: Array) -> bool:
     steps = np.diff(row)
-    return len(steps) > 1 and bool(np.mean(np.abs(steps - np.median(steps)) < 0.1 * np.abs(np.median(steps))) > 0.9)
+    return len(steps) > 1 and bool(
+        np.mean(np.abs(steps - np.median(steps)) < EVEN_STEP * np.abs(np.median(steps))) > MOSTLY_EVEN
+    )
 
 
 def _stands_apart(row: Array, body: Array) -> bool:
@@ -281,17 +288,20 @@ def _stands_apart(row: Array, body: Array) -> bool:
     low, high = np.fmin.reduce(body, axis=0), np.fmax.reduce(body, axis=0)
     with np.errstate(all="ignore"):
         reach = 3 * np.maximum(high - low, np.maximum(np.abs(low), np.abs(high)) / len(body))
-        return len(row) > 0 and bool(np.mean((row < low - reach) | (row > high + reach)) > 0.8)
+        return len(row) > 0 and bool(np.mean((row < low - reach) | (row > high + reach)) > MOSTLY_OUTSIDE)
 
 
 def _refuse_totals(table: Table) -> None:
     count, texts = len(table.values), [*table.words.values(), *([np.array(table.rows)] if table.rows else [])]
     summaries = {
-        at: text[at] for at in range(max(2, count - 8), count) for text in texts if SUMMARY.fullmatch(text[at].lower())
+        at: text[at]
+        for at in range(max(2, count - SUMMARY_ROWS), count)
+        for text in texts
+        if SUMMARY.fullmatch(text[at].lower())
     }
     for at, word in summaries.items():
         body = table.values[: min(summaries)]
         row, usual = table.values[at], (body.sum(axis=0), body.mean(axis=0))
         apart = _stands_apart(row[np.isfinite(row)], body[:, np.isfinite(row)])
-        if apart or any(np.isclose(row, each, rtol=1e-2).mean() >= 0.5 for each in usual):
+        if apart or any(np.isclose(row, each, rtol=SUMMARY_ROUNDING).mean() >= 0.5 for each in usual):
             raise DataError(f'the row "{word}" of {table.name} sums up the others', hint="delete the summary rows")

@@ -9,7 +9,7 @@ from spdsl.base.arrays import Array, Labels, Matrix, dense
 from spdsl.data.axis import Axis
 from spdsl.data.preprocess import stays_sparse
 
-CHUNK_ENTRIES = 4_000_000
+CHUNK_ENTRIES = 4_000_000  # of an image are read at once, 32 MB
 
 
 @dataclass(frozen=True, eq=False)

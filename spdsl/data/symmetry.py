@@ -6,6 +6,11 @@ from spdsl.base.arrays import EPS, Array, is_definite, peak
 from spdsl.base.errors import DataError
 
 COARSEST_ROUNDING = 0.005  # of the largest entry: a correlation to two decimals
+MOST_ASYMMETRY = 1e-6  # of the largest entry: a little more than single precision leaves
+ARITHMETIC_NOISE = 100  # times the textbook error of an eigenvalue, for whatever sums made the matrix
+SINGLE_ROUNDING = 6e-8  # half a unit in the last place of single precision
+SINGLE_LEAST, SINGLE_MOST = 1e-30, 1e30  # entries between these can be cast to it safely
+MOST_DIGITS, WHOLE = 11, 1e-4  # with more digits, an entry's own rounding would pass this share of the last
 
 
 def symmetrised(matrix: Array, name: str) -> Array:
@@ -14,7 +19,7 @@ def symmetrised(matrix: Array, name: str) -> Array:
         return matrix
     matrix = np.where(np.isnan(matrix), matrix.T, matrix)
     difference = np.nan_to_num(np.abs(matrix - matrix.T))
-    if difference.max() > 1e-6 * peak(np.nan_to_num(matrix)):
+    if difference.max() > MOST_ASYMMETRY * peak(np.nan_to_num(matrix)):
         i, j = np.unravel_index(difference.argmax(), matrix.shape)
         entries = f"entry ({i + 1}, {j + 1}) is {matrix[i, j]:.8g} and ({j + 1}, {i + 1}) is {matrix[j, i]:.8g}"
         raise DataError(f"{name} is not symmetric: {entries}")
@@ -23,7 +28,7 @@ def symmetrised(matrix: Array, name: str) -> Array:
 
 def require_semidefinite(matrix: Array, name: str) -> None:
     size, top = len(matrix), peak(matrix)
-    noise = 100 * size * EPS * top
+    noise = ARITHMETIC_NOISE * size * EPS * top
     if not is_definite(matrix + np.diag(np.full(size, noise or 1.0))):
         least = np.linalg.eigvalsh(matrix)[0]
         # Independent errors of up to h an entry move an eigenvalue by about 1.15 h sqrt(n).
@@ -38,12 +43,14 @@ def _rounding(matrix: Array) -> float:
     """Half a unit in the last place, for entries saved with fixed decimals or fixed significant digits."""
     entries = np.abs(matrix[np.abs(matrix) > EPS * peak(matrix)])
     own_unit = 10.0 ** np.floor(np.log10(entries))
-    single = np.array_equal(entries, entries.astype(np.float32)) if 1e-30 < entries.max() < 1e30 else False
-    errors = [6e-8 * float(entries.max()) * single]
+    single = (
+        np.array_equal(entries, entries.astype(np.float32)) if SINGLE_LEAST < entries.max() < SINGLE_MOST else False
+    )
+    errors = [SINGLE_ROUNDING * float(entries.max()) * single]
     for unit in (own_unit, own_unit.max()):
-        for digits in range(11):
+        for digits in range(MOST_DIGITS):
             steps = entries / unit * 10.0**digits
-            if np.abs(steps - steps.round()).max() < 1e-4:
+            if np.abs(steps - steps.round()).max() < WHOLE:
                 errors.append(0.5 * float(np.sqrt(np.mean(np.square(unit)))) / 10.0**digits)
                 break
     return max(errors)

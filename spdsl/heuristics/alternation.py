@@ -16,9 +16,9 @@ from spdsl.passes.form import Box, NormalForm
 from spdsl.search.state import Incumbent, State
 
 SMALL = 40  # rows plus columns; up to here reweighted nuclear norms are quick, and stall less
-MOST_TURNS = 60
+MOST_TURNS = 60  # each costs solves, and alternation can crawl for ever
 LEAST_GAIN = 1e-5  # relative
-ACCURACY = 1e-8
+ACCURACY = 1e-8  # finer than the feasibility that a point is judged by
 
 
 def alternated(state: State, form: NormalForm, box: Box) -> Incumbent | None:

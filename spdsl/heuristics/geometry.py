@@ -11,7 +11,7 @@ from spdsl.passes.form import NormalForm
 STIFFNESS = 1e3  # of the equations beside the losses
 MOST_PROJECTED = 300  # unknowns in use; with more, each column is taken by itself
 RIDGE = 1e-9  # keeps a dependent column from looking infinitely useful
-SECONDS_PER_PRODUCT = 2e-10
+SECONDS_PER_PRODUCT = 2e-10  # of effort, for each multiplication
 
 
 class Geometry:

@@ -12,7 +12,11 @@ from spdsl.conic.presolve import reduce
 from spdsl.conic.program import ConeProgram
 from spdsl.passes.form import Box, NormalForm, QuadraticRow
 
-MOST_UNKNOWNS = 400
+MOST_UNKNOWNS = 400  # SLSQP's steps are cubic in their number
+MOST_ENTRIES = 2e6  # of the constraints' matrix, which it holds dense
+DIVERGED = 1e12  # in each unknown's own units
+MOST_STEPS, ACCURACY = 100, 1e-13  # SciPy's own limit on steps; its own accuracy would leave a visible gap
+LEAST_PIVOT = 1e-10  # of rows of unit length; below it a row repeats the others
 
 
 def local_minimum(
@@ -25,7 +29,7 @@ def local_minimum(
     first, units = np.append(np.clip(start, *box), added), np.append(units, added + 1.0)
     reduced = reduce(constraints.restricted(*box))
     program, free = reduced.program, reduced.free
-    if reduced.conflict is not None or len(free) > MOST_UNKNOWNS or len(free) * program.cones.rows > 2e6:
+    if reduced.conflict is not None or len(free) > MOST_UNKNOWNS or len(free) * program.cones.rows > MOST_ENTRIES:
         return None
     if len(free) == 0:
         return reduced.fixed_point[: form.size]
@@ -80,7 +84,7 @@ def local_minimum(
         return value / size, slope * unit / size
 
     def stop_in_time(y: Array) -> None:
-        if deadline.passed or not np.abs(y).max() < 1e12:
+        if deadline.passed or not np.abs(y).max() < DIVERGED:
             raise StopIteration
 
     limits = np.column_stack([program.lower, program.upper]) / unit[:, None]
@@ -94,11 +98,11 @@ def local_minimum(
                 bounds=limits,
                 constraints=listed,
                 callback=stop_in_time,
-                options={"maxiter": 100, "ftol": 1e-13},
+                options={"maxiter": MOST_STEPS, "ftol": ACCURACY},
             )
         except (StopIteration, np.linalg.LinAlgError):
             return None
-    return reduced.point(found.x * unit)[: form.size] if np.abs(found.x).max() < 1e12 else None
+    return reduced.point(found.x * unit)[: form.size] if np.abs(found.x).max() < DIVERGED else None
 
 
 def _independent_rows(matrix: Array) -> Array:
@@ -108,7 +112,7 @@ def _independent_rows(matrix: Array) -> Array:
     if len(matrix) < 2:
         return np.arange(len(matrix))
     triangle, order = qr(matrix.T, mode="r", pivoting=True)
-    return np.sort(order[: int((np.abs(np.diag(triangle)) > 1e-10).sum())])
+    return np.sort(order[: int((np.abs(np.diag(triangle)) > LEAST_PIVOT).sum())])
 
 
 def _margins(program: ConeProgram, matrix: Array, y: Array) -> tuple[Array, Array]:

@@ -20,8 +20,12 @@ from spdsl.passes.form import Box, NormalForm
 from spdsl.relaxations.nuclear import enclose, matrices
 from spdsl.search.state import Incumbent, State
 
-REWEIGHTINGS = 4
-NEWTON_STEPS = 40
+REWEIGHTINGS = 4  # each is a semidefinite solve, and the first few do most
+NEWTON_STEPS = 40  # many, since a start may be far from the matrices of its rank
+STRENGTHS = (1e-2, 0.3)  # of the nuclear norm beside the objective: one that favours the fit, one a low rank
+ACCURACY = 1e-4  # these solves give only starts
+SOFTENING = 0.03  # of the largest singular value; those below it get about equal weights
+IN_USE = 1e-3  # of the largest singular value; a smaller one is the solver's noise
 
 
 def low_rank_point(state: State, form: NormalForm, box: Box, units: Array) -> Incumbent | None:
@@ -45,19 +49,19 @@ def _starts(form: NormalForm, box: Box, state: State) -> Iterator[Array]:
         plain[rank.output] = 0.0
     usual = by_coefficients(program).columns
     weight = (peak(plain * usual) or 1.0) / max(float(np.median(usual[np.diag(part)])) for part in blocks)
-    for strength in (1e-2, 0.3) if plain.any() else (1.0,):
+    for strength in STRENGTHS if plain.any() else (1.0,):
         weights = [np.eye(len(part)) for part in blocks]
         for _ in range(REWEIGHTINGS):
             cost = plain.copy()
             for part, matrix in zip(blocks, weights, strict=True):
                 np.add.at(cost, part, strength * weight * matrix)
             found = driver.solve(
-                replace(program, cost=cost), deadline=state.deadline, accuracy=1e-4, persistent=False
+                replace(program, cost=cost), deadline=state.deadline, accuracy=ACCURACY, persistent=False
             ).point
             if found is None:
                 return
             yield found[: form.size]
-            softening = [0.03 * np.linalg.norm(found[part], 2) or 1.0 for part in blocks]
+            softening = [SOFTENING * np.linalg.norm(found[part], 2) or 1.0 for part in blocks]
             weights = [
                 np.linalg.inv(np.eye(len(part)) + found[part] / soft)
                 for part, soft in zip(blocks, softening, strict=True)
@@ -75,7 +79,7 @@ def from_start(state: State, form: NormalForm, start: Array, box: Box, units: Ar
         return state.accepted(start)
     spectra = [np.linalg.svd(entries.at(start).reshape(shape), compute_uv=False) for entries, shape, _ in listed]
     ranks = [
-        int(min((values > 1e-3 * values[0]).sum(), form.upper[output]))
+        int(min((values > IN_USE * values[0]).sum(), form.upper[output]))
         for values, (_, _, output) in zip(spectra, listed, strict=True)
     ]
     best, smooth = None, not form.objective.is_linear and form.objective.convex and not form.epigraphs

@@ -15,16 +15,27 @@ from spdsl.search.state import Incumbent, State
 
 MOST_DENSE = 4e6  # entries of a Jacobian that is solved directly
 MOST_NEWTON = 400  # unknowns for which the objective is minimised too
-ACTIVE = 1e-6
+ACTIVE = 1e-6  # of its terms; a row with less room than a solver's tolerance is taken to bind
 NEARLY_EXACT = 0.1  # of its terms; the eighth power of a residual this large is under a solver's tolerance
 CLEAN = 1e-9  # a violation that is not worth more work
+AS_GOOD = 1e-7  # of the objective: what cleaning may lose, which is about a solver's own error
+LEAST_SCALE = 1e-3  # of its usual size; a value nearer zero is measured against this
+UNCLEAN_CHARGE = 100  # times that loss: what a point must gain to be kept in spite of a violation
+FAR, FAR_VIOLATION = 30, 1e-4  # beyond this many units, a quadratic must also hold on the scale of one unit
+SNAPS = (1e-6, 1e-9, 1e-4)  # how near a bound or zero an entry is moved onto it: the usual, a careful and a bold try
+USUAL_STEPS = 6  # Newton's method needs no more from a solver's point
+VANISHING = 1e-13  # relative: a step, an entry or an eigenvalue this small is rounding
+LEAST_SINGULAR, LEAST_CURVATURE = 1e-11, 1e-12  # relative; the rows and the Hessian count as singular below these
+LSQR_ACCURACY, LSQR_STEPS = 1e-14, 500  # the rows must hold to rounding, and the next step mends what is left
 
 
 def settle(state: State, form: NormalForm, point: Array, box: Box, units: Array) -> Incumbent | None:
     """The cleanest version of a point that is as good as the point itself, if the model accepts any."""
     point, found = np.clip(point, *box), []
     expected = form.objective.at(point)
-    slack = 1e-7 * max(abs(expected), 1e-3 * form.objective.term_size(np.minimum(units, np.abs(point) + 1e-3 * units)))
+    slack = AS_GOOD * max(
+        abs(expected), LEAST_SCALE * form.objective.term_size(np.minimum(units, np.abs(point) + LEAST_SCALE * units))
+    )
     for version in _versions(form, point, box, units):
         if not _has_run_off(form, version, units) and (judged := state.accepted(version)):
             if judged.value <= expected + slack and judged.assessment.violation <= CLEAN:
@@ -37,24 +48,26 @@ def settle(state: State, form: NormalForm, point: Array, box: Box, units: Array)
 
 def _has_run_off(form: NormalForm, point: Array, units: Array) -> bool:
     """Whether a quadratic constraint seems to hold only because the point is huge, and its terms with it."""
-    for row in form.quadratics if peak(point / units) > 30 else ():
+    for row in form.quadratics if peak(point / units) > FAR else ():
         value, usual = row.function.at(point), np.abs(row.function.curvature) @ units[row.function.index] ** 2
-        if not row.convex and (abs(value) if row.equality else value) > 1e-4 * (usual + abs(row.function.constant)):
+        if not row.convex and (abs(value) if row.equality else value) > FAR_VIOLATION * (
+            usual + abs(row.function.constant)
+        ):
             return True
     return False
 
 
 def _merit(found: Incumbent, slack: float) -> float:
-    return found.value + 100 * slack * (found.assessment.violation > CLEAN)
+    return found.value + UNCLEAN_CHARGE * slack * (found.assessment.violation > CLEAN)
 
 
 def _versions(form: NormalForm, point: Array, box: Box, units: Array) -> Iterator[Array]:
-    sizes = np.minimum(units, np.maximum(peak(point / units), 1e-3) * units)
+    sizes = np.minimum(units, np.maximum(peak(point / units), LEAST_SCALE) * units)
     small = form.size <= MOST_NEWTON or (box[0] < box[1]).sum() <= MOST_NEWTON
     for special in (_exact_fit(form, point, box, units), scaled_to_no_loss(form, point)):
         if special is not None:
             yield special
-    for tolerance in (1e-6, 1e-9, 1e-4):
+    for tolerance in SNAPS:
         lower, upper = box[0].copy(), box[1].copy()
         snapped = point.copy()
         for target in (np.clip(0.0, *box), *box):
@@ -85,7 +98,7 @@ def _semidefinite(form: NormalForm, point: Array, box: Box) -> Array:
         index = rows.entries.as_variables()
         if index is not None and len(index) == rows.side**2 and (box[0][index] < box[1][index]).all():
             values, vectors = np.linalg.eigh(point[index].reshape(rows.side, rows.side))
-            if values[0] < -1e-13 * values[-1]:
+            if values[0] < -VANISHING * values[-1]:
                 point = point.copy()
                 point[index] = ((vectors * np.maximum(values, 0.0)) @ vectors.T).ravel()
     return point
@@ -98,7 +111,7 @@ def project(
     units: Array,
     ranks: Sequence[tuple[Affine, tuple[int, int], int]] = (),
     minimise: bool = False,
-    steps: int = 6,
+    steps: int = USUAL_STEPS,
 ) -> Array:
     """Newton steps of least length onto the equations and the active inequalities, and onto matrices of given ranks."""
     point, movable = point.copy(), box[0] < box[1]
@@ -125,10 +138,10 @@ def project(
         movable[free] = point[free] == moved
         crossed = (form.inequalities.at(point) > 0)[~active].any() or not movable[free].all()
         if not np.isfinite(point).all() or (
-            not crossed and (peak(step / units[free]) <= 1e-13 * peak(point / units) or not (any(tight) or ranks))
+            not crossed and (peak(step / units[free]) <= VANISHING * peak(point / units) or not (any(tight) or ranks))
         ):
             break
-    point[movable & (np.abs(point) < 1e-13 * peak(point / units) * units)] = 0.0
+    point[movable & (np.abs(point) < VANISHING * peak(point / units) * units)] = 0.0
     return point
 
 
@@ -145,19 +158,22 @@ def _step(
     if len(rows) * len(free) > MOST_DENSE:
         from scipy.sparse.linalg import lsqr
 
-        return -lsqr(jacobian.sparse(free), residual, atol=1e-14, btol=1e-14, iter_lim=500)[0] * units
+        return (
+            -lsqr(jacobian.sparse(free), residual, atol=LSQR_ACCURACY, btol=LSQR_ACCURACY, iter_lim=LSQR_STEPS)[0]
+            * units
+        )
     matrix = jacobian.dense(free)
     if not np.isfinite(matrix).all() or not np.isfinite(residual).all():
         return np.zeros(len(free))
     if not minimise:
-        return -np.linalg.lstsq(matrix, residual, rcond=1e-11)[0] * units
+        return -np.linalg.lstsq(matrix, residual, rcond=LEAST_SINGULAR)[0] * units
     left, values, right = np.linalg.svd(matrix)
-    rank = int((values > 1e-11).sum())
+    rank = int((values > LEAST_SINGULAR).sum())
     step, tangent = -right[:rank].T @ (residual @ left[:, :rank] / values[:rank]), right[rank:]
     hessian = 2 * form.objective.hessian_on(free) * np.outer(units, units)
     slope = form.objective.gradient(point)[free] * units + hessian @ step
     if len(tangent):
-        step -= np.linalg.lstsq(tangent @ hessian @ tangent.T, tangent @ slope, rcond=1e-12)[0] @ tangent
+        step -= np.linalg.lstsq(tangent @ hessian @ tangent.T, tangent @ slope, rcond=LEAST_CURVATURE)[0] @ tangent
     return step * units
 
 

@@ -12,10 +12,10 @@ from spdsl.conic.affine import Affine
 from spdsl.passes import convex
 from spdsl.passes.form import NormalForm
 
-REWEIGHTINGS = 3
+REWEIGHTINGS = 3  # each is a solve, and the first few do most
 SOFTENING = 0.1  # of the largest entry is added to each, so that a zero can come back
 GENTLE = 1e-3  # of the objective: the weight of an entry that only a budget counts
-ACCURACY = 1e-4
+ACCURACY = 1e-4  # these solves give only a support
 
 
 class Pursuit:

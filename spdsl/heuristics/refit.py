@@ -30,14 +30,16 @@ from spdsl.search.state import Incumbent, State
 from spdsl.structures.table import Matches
 
 JUDGING = 2e-4  # effort
-POLISHING = 1.2e-3
+POLISHING = 1.2e-3  # effort
 ATTAINED = 1e-6  # relative: a point this near its support's bound is the best on it
 BETTER = 1e-9  # relative: a smaller gain is not worth judging
 ZERO = 1e-7  # of the largest: a solver's entry this small does not count as used
 STRIKES = 3  # failures, beyond its successes, after which a relaxator that leaves constraints out is no longer asked
 MOST_FITTED = 200_000  # coefficients; fitting units to more takes a good part of a solve
-LOCAL_TRIES = 3
+LOCAL_TRIES = 3  # from the start, from near it, and from anywhere
 MOST_REMEMBERED = 20_000_000  # numbers
+NUDGE, KICK = 1e-3, 0.3  # in units: the noise on a start at the first try, to leave a saddle, and at the second
+ROUGH_STEPS = 20  # of Newton's method, from a start that may be far from feasible
 
 
 class Refits:
@@ -172,10 +174,10 @@ class Refits:
                 return Refit(effort, ray=ray)
         for attempt in range(LOCAL_TRIES):
             noise = self.units * self.random.standard_normal(form.size)
-            first = noise if start is None or attempt > 1 else start + (0.3 if attempt else 1e-3) * noise
+            first = noise if start is None or attempt > 1 else start + (KICK if attempt else NUDGE) * noise
             effort += 5e-3 + 2e-8 * min(float((box[0] < box[1]).sum()), 400) ** 3
             found = local_minimum(form, self._without_quadratics, box, first, self.units, state.deadline)
-            point = project(form, np.clip(first, *box), box, self.units, steps=20) if found is None else found
+            point = project(form, np.clip(first, *box), box, self.units, steps=ROUGH_STEPS) if found is None else found
             if np.isfinite(point).all() and (settled := settle(state, form, point, box, self.units)):
                 return self._of(settled, effort, form.objective.gradient(point))
             if state.deadline.passed:

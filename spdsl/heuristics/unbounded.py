@@ -14,9 +14,16 @@ from spdsl.passes.form import Box, NormalForm
 from spdsl.passes.recession import is_ray
 from spdsl.search.state import Ray, State
 
-MOST_UNKNOWNS = 500
-TOLERANCE = 1e-9
+MOST_UNKNOWNS = 500  # for the guesses that need a dense decomposition or a solve
+TOLERANCE = 1e-9  # of a row's terms; it only screens guesses for the judge
 NOISE = 1e-7  # of a direction's largest entry
+DISTANCES = (0.0, 1.0, 1e3)  # at which a ray may start, since a concave constraint may hold only further out
+FAR_OUT = 1e9  # along a false ray, where the constraint that stops it is plainly broken
+DIGITS = 5  # of a direction that a solver is trusted with
+NEARLY_ZERO = 1e-6  # relative: a solver's error in a row's slope or in an entry
+AXES_TRIED, EIGENVECTORS_TRIED = 5, 3  # those that curve down most; each may cost a solve
+CURVED = 1e-12  # of the largest eigenvalue; a smaller one is rounding
+ACCURACY = 1e-8  # finer than what is then taken as zero
 
 
 def ray_from(state: State, form: NormalForm, base: Array, direction: Array, units: Array) -> Ray | None:
@@ -25,10 +32,10 @@ def ray_from(state: State, form: NormalForm, base: Array, direction: Array, unit
     rough = np.where(lengths > NOISE * peak(lengths), direction, 0.0)
     for tried in (rough, _sharpened(form, rough, units), _rounded(rough)):
         tried = tried * max(1.0, peak(base / units)) / (peak(tried / units) or 1.0)
-        for distance in (0.0, 1.0, 1e3):  # a concave constraint may hold only further out
+        for distance in DISTANCES:
             if is_ray(form, point := base + distance * tried, tried):
                 if not is_ray(state.form, point := state.form.completed(point), tried):
-                    state.rejected.append(base + 1e9 * tried)
+                    state.rejected.append(base + FAR_OUT * tried)
                 elif (start := state.accepted(point)) and is_plainly_feasible(state.judge.model, start.assessment):
                     return Ray(start, tried)
     return None
@@ -36,7 +43,7 @@ def ray_from(state: State, form: NormalForm, base: Array, direction: Array, unit
 
 def _rounded(direction: Array) -> Array:
     """A curved cone's rays are often in whole ratios, which a solver only comes near."""
-    return np.round(direction / (peak(direction) or 1.0), 5)
+    return np.round(direction / (peak(direction) or 1.0), DIGITS)
 
 
 def _sharpened(form: NormalForm, direction: Array, units: Array) -> Array:
@@ -45,7 +52,7 @@ def _sharpened(form: NormalForm, direction: Array, units: Array) -> Array:
     Rows that are only nearly parallel, or a square with a tiny weight, bound the model however far away.
     """
     inequalities, moving = _homogeneous(form.inequalities), direction != 0
-    flat = inequalities[np.flatnonzero(inequalities.at(direction) > -1e-6 * inequalities.term_sizes(direction))]
+    flat = inequalities[np.flatnonzero(inequalities.at(direction) > -NEARLY_ZERO * inequalities.term_sizes(direction))]
     squares = [each.squares[0] for each in (form.objective, *(row.function for row in form.quadratics)) if each.squares]
     rows, index = Affine.stack([form.equalities, flat, *squares]).without(~moving), np.flatnonzero(moving)
     if len(rows) == 0 or len(index) > 4 * MOST_UNKNOWNS:
@@ -82,14 +89,14 @@ def descents(form: NormalForm, box: Box, units: Array, deadline: Deadline) -> It
 def _guesses(form: NormalForm, held: Array, units: Array) -> Iterator[Array]:
     objective, free = form.objective, np.flatnonzero(~held)
     bends = np.where(held[objective.index], 0.0, objective.curvature * units[objective.index] ** 2)
-    for at in np.argsort(bends)[:5]:
+    for at in np.argsort(bends)[:AXES_TRIED]:
         if bends[at] < 0:
             yield units * form.mask(objective.index[[at]])
     yield -form.cost * units**2 * ~(held | form.mask(objective.index))
     if len(free) <= MOST_UNKNOWNS:
         basis = null_basis((form.equalities.without(held).dense(free) * units[free]).T) * units[free, None]
         values, vectors = np.linalg.eigh(basis.T @ objective.hessian_on(free) @ basis)
-        for vector in vectors[:, values < -1e-12 * peak(values)][:, :3].T:
+        for vector in vectors[:, values < -CURVED * peak(values)][:, :EIGENVECTORS_TRIED].T:
             guess = np.zeros(form.size)
             guess[free] = basis @ vector
             yield guess
@@ -117,9 +124,9 @@ def _nearest_allowed(
     out.zero(_homogeneous(form.equalities), "")
     out.nonneg(-_homogeneous(form.inequalities), "")
     out.norms(distance, (own - direction) * (1 / units), np.zeros(form.size, dtype=np.intp), "")
-    found = driver.solve(out.build(distance), deadline=deadline, accuracy=1e-8, persistent=False).point
+    found = driver.solve(out.build(distance), deadline=deadline, accuracy=ACCURACY, persistent=False).point
     return (
         0 * direction
         if found is None
-        else np.where(np.abs(found[:-1]) > 1e-6 * units * peak(direction / units), found[:-1], 0.0)
+        else np.where(np.abs(found[:-1]) > NEARLY_ZERO * units * peak(direction / units), found[:-1], 0.0)
     )

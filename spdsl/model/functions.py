@@ -17,7 +17,7 @@ from spdsl.model.nodes import Apply, Constant, Node, describe, walk
 from spdsl.model.positive_parts import without_pos
 from spdsl.model.values import value_of
 
-LARGEST_DENSE_IDENTITY = 200
+LARGEST_DENSE_IDENTITY = 200  # rows; a larger diagonal matrix is kept sparse, which loads SciPy
 
 
 def norm(kind: str, node: Node, span: Span) -> Node:

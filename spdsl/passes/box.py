@@ -16,10 +16,12 @@ from spdsl.passes import convex
 from spdsl.passes.form import Box, NormalForm
 from spdsl.passes.quadratic import Quadratic, complete_square
 
-LARGEST_ELLIPSOID = 1500
+LARGEST_ELLIPSOID = 1500  # unknowns; its axes take a singular value decomposition
 LARGE_SYSTEM = 5000  # coefficients
-SAFETY = 1e-9
+SAFETY = 1e-9  # relative: each derived limit is widened by this, for rounding
 NEGLIGIBLE = 1e-8  # of a bound: less than the digits that are shown of it
+LEAST_EIGENVALUE = 1e-6  # of the largest; a flatter ellipsoid cannot be inverted safely
+INVERSE_MARGIN = 1e-7  # relative, for the rounding in that inverse
 
 
 def _without_long_rows(form: NormalForm) -> NormalForm:
@@ -121,12 +123,12 @@ class _ConvexRow:
         self.residuals, self.rest = complete_square(root, index, self.residuals.const, self.rest)
         unit = np.linalg.norm(root, axis=0)
         left, values, right = np.linalg.svd(root / np.where(unit > 0, unit, 1.0), full_matrices=False)
-        if values[-1] > 1e-6 * values[0]:
+        if values[-1] > LEAST_EIGENVALUE * values[0]:
             inverse, const = right.T / values / unit[:, None], self.residuals.const
             floor = float(np.sum((const - left @ (left.T @ const)) ** 2)) - SAFETY * float(const @ const)
             self.axes = (
                 Affine.of(index) + inverse @ (left.T @ const),
-                np.linalg.norm(inverse, axis=1) * (1 + 1e-7),
+                np.linalg.norm(inverse, axis=1) * (1 + INVERSE_MARGIN),
                 floor,
             )
 

@@ -8,6 +8,9 @@ from spdsl.base.arrays import Array, group_maxima, group_sums, largest
 from spdsl.passes.form import NormalForm, QuadraticRow
 
 MOST_BUDGETS = 200  # rows on counts that are read; leaving out the rest only loosens the budget
+IN_USE = 1e-3  # of the largest entry; a smaller one is a solver's noise
+SAME_CHARGE = 1e-12  # relative: charges this close differ only by rounding
+COUNT_MARGIN = 1e-9  # so that rounding never takes one off a budget
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +44,7 @@ def not_zero(form: NormalForm, index: Array) -> Array:
 
 def strongest(sizes: Array, budget: int) -> Array:
     """The support that a relaxed point suggests."""
-    return largest(sizes, min(budget, int((sizes > 1e-3 * sizes.max(initial=0.0)).sum())))
+    return largest(sizes, min(budget, int((sizes > IN_USE * sizes.max(initial=0.0)).sum())))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +64,7 @@ def sparsity(form: NormalForm, index: Array) -> Sparsity:
     variables, indicators = links.variable[inside], links.indicator[inside]
     sizes = np.bincount(indicators, minlength=form.size)
     charges = group_sums(variables, form.cost[indicators] / sizes[indicators], form.size)[index]
-    exact = bool(len(index) == 0 or np.ptp(charges) <= 1e-12 * charges.max())
+    exact = bool(len(index) == 0 or np.ptp(charges) <= SAME_CHARGE * charges.max())
     counting = rows.within(form.is_indicator) & (group_maxima(rows.rows, -rows.vals, len(rows)) < 0)
     counting &= rows.row_counts() > 0
     limits, covered, in_turn = [len(index)], np.zeros(form.size, dtype=bool), 0
@@ -90,7 +93,7 @@ def _knapsack(sizes: Array, weights: Array, capacity: float) -> int:
     """A limit on the total size of items whose weights fit."""
     order = np.argsort(weights / sizes, kind="stable")
     before = np.cumsum(weights[order]) - weights[order]
-    return int(np.floor(sizes[order] @ np.clip((capacity - before) / weights[order], 0.0, 1.0) + 1e-9))
+    return int(np.floor(sizes[order] @ np.clip((capacity - before) / weights[order], 0.0, 1.0) + COUNT_MARGIN))
 
 
 def side_constraints(form: NormalForm, counts: Sparsity, equalities: Array, ball: Ball | None = None) -> list[str]:

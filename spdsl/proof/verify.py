@@ -10,7 +10,7 @@ import numpy as np
 from spdsl.base.errors import SpdslError, printable
 from spdsl.conic.duality import NO_BOUND, Bound
 from spdsl.data.table import label_key
-from spdsl.model.assess import is_plainly_feasible
+from spdsl.model.assess import FEASIBILITY_TOLERANCE, is_plainly_feasible
 from spdsl.passes.box import certified_as_given
 from spdsl.passes.recession import is_ray
 from spdsl.proof import saved as stored
@@ -27,6 +27,7 @@ from spdsl.solve.strategy import as_listed
 STATUSES = ("optimal", "feasible", "infeasible", "unbounded", "unknown")
 SAME_DIGITS = 1e-9  # relative: how far a saved figure may be from the one worked out again
 DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, SpdslError, zlib.error)
+VIOLATION_SLACK = 1e-8  # another machine's rounding may find this much more than was saved
 
 
 @dataclass(eq=False)
@@ -134,8 +135,8 @@ class _Check:
         elif not _same_support(saved["support"], support, point.variables):
             failures.append("the support is not that of the point")
         elif not (
-            0 <= saved["max_violation"] <= 1e-6
-            and (saved["format"] == 1 or found.violation <= 2 * saved["max_violation"] + 1e-8)
+            0 <= saved["max_violation"] <= FEASIBILITY_TOLERANCE
+            and (saved["format"] == 1 or found.violation <= 2 * saved["max_violation"] + VIOLATION_SLACK)
         ):
             failures.append(f"the point's largest violation is {found.violation:.3g}, not {saved['max_violation']}")
         else:

@@ -19,8 +19,8 @@ NO_PIXEL = "#bbbbbb"  # white is a score of zero
 # Okabe and Ito's colours, which the colour-blind can tell apart.
 CLASS_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#000000", "#f0e442")
 MARKERS = "o^sDvP<>X"
-MOST_TICKS = 40
-MOST_LEGEND_ROWS = 16
+MOST_TICKS = 40  # more labels would overlap
+MOST_LEGEND_ROWS = 16  # more would run past the figure
 _drawing = threading.Lock()  # Matplotlib's figures share their fonts and their parser of maths
 
 

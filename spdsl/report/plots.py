@@ -12,7 +12,7 @@ from spdsl.report.tables import figure as shown
 from spdsl.report.tables import percent
 from spdsl.solve.answer import Answer
 
-MOST_PANELS = 4
+MOST_PANELS = 4  # more would not fit a page
 
 
 def solution(answer: Answer) -> Any:

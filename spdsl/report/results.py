@@ -11,8 +11,8 @@ from spdsl.report.tables import aligned, figure, percent
 from spdsl.solve.answer import Answer
 from spdsl.solve.compare import Declined
 
-MOST_ENTRIES = 30
-WIDEST_MATRIX = 8
+MOST_ENTRIES = 30  # about a screenful
+WIDEST_MATRIX = 8  # columns that fit a terminal's line
 LONGEST_SUPPORT = 100  # characters
 Rows = list[list[Any]]
 

@@ -14,6 +14,7 @@ from spdsl.conic.duality import INFEASIBLE, Bound
 from spdsl.passes.form import Box
 
 Certificate = dict[str, Any]  # of numbers, text, arrays, and lists and dictionaries of them
+OBJECT_BYTES, NUMBER_BYTES = 100, 30  # about what Python takes for a container or an array's header, and for a number
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -110,5 +111,5 @@ def records(root: SearchNode) -> list[Certificate]:
 def size_in_bytes(value: Any) -> int:
     """Roughly, of a certificate."""
     if isinstance(value, dict | list | tuple):
-        return 100 + sum(map(size_in_bytes, value.values() if isinstance(value, dict) else value))
-    return 100 + value.nbytes if isinstance(value, np.ndarray) else 30
+        return OBJECT_BYTES + sum(map(size_in_bytes, value.values() if isinstance(value, dict) else value))
+    return OBJECT_BYTES + value.nbytes if isinstance(value, np.ndarray) else NUMBER_BYTES

@@ -7,8 +7,8 @@ from spdsl.base.clock import Deadline
 from spdsl.base.errors import SpdslError
 from spdsl.solve.problem import Problem
 
-MOST_CONSTRAINTS = 40
-SECONDS = 2.0
+MOST_CONSTRAINTS = 40  # each costs a solve
+SECONDS = 2.0  # it is only a hint, so it must not hold up the answer
 
 
 def conflict_note(problem: Problem, deadline: Deadline, infeasible: Callable[[Problem, float], bool]) -> list[str]:

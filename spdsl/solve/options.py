@@ -13,7 +13,7 @@ from spdsl.relaxations.table import check_name
 from spdsl.search.node import Certificate
 from spdsl.solve.answer import Answer
 
-USUAL_GAP = 1e-4
+USUAL_GAP = 1e-4  # as in Gurobi, CPLEX and HiGHS
 MOST_LISTED = 1000
 
 

@@ -28,7 +28,7 @@ from spdsl.solve.plugins import Plugins
 from spdsl.solve.problem import Problem
 from spdsl.structures.contract import Memory
 
-PROGRESS_SECONDS = 0.1
+PROGRESS_SECONDS = 0.1  # between reports; often enough to look live
 RECOVERY_EFFORT = 0.25  # for the heuristics before one relaxation, and twice that after it
 DIVE_EFFORT = 1.0  # for branching until there is a point
 LARGE = 2e4  # coefficients; from here the general heuristics cost many times an engine

@@ -19,8 +19,8 @@ from spdsl.solve.options import Options
 from spdsl.solve.problem import Problem, Template
 from spdsl.structures.contract import Memory
 
-MOST_POINTS = 100_000
-LONGEST_CHAIN = 25
+MOST_POINTS = 100_000  # more is likely a slip in a range
+LONGEST_CHAIN = 25  # points; a longer one shares more, but leaves workers idle
 
 Shared = tuple[Template, str, Options]
 

@@ -11,7 +11,7 @@ SINGLE = np.float32
 LONGEST = 7  # spins; longer cuts cost more than they add
 # For each spin: the searches that start from one spin, those that start from a cut in use, and the cuts that may join.
 FRESH_SEARCHES, GROWN_SEARCHES, MOST_NEW = 3, 5, 3
-LEAST_VIOLATION = 0.1
+LEAST_VIOLATION = 0.1  # a cut that is broken by less hardly moves the bound
 IDLE = 2e-3  # a cut whose multiplier has fallen to this is let go
 
 

@@ -19,8 +19,8 @@ ROUND, SETTLING_ROUND = 30, 60  # iterations: after new cuts; and with none, for
 ROUNDS, ROOT_ROUNDS = 18, 54  # past these, two children are closed sooner than their parent
 FORESIGHT, ROOT_FORESIGHT = 10, 100  # rounds at the latest pace, within which the cutoff must be in reach
 CLEAR = 0.05  # of its lead over the bound: an estimate this far past the cutoff needs no more cuts, only settling
-STEP_EFFORT = 0.03
-LISTING_EFFORT = 5e-4
+STEP_EFFORT = 0.03  # after which a step returns, so that the clock is looked at
+LISTING_EFFORT = 5e-4  # of a node so small that all its points are tried
 
 
 class CutRelaxator(Relaxator):

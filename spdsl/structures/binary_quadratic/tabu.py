@@ -17,9 +17,9 @@ from spdsl.structures.binary_quadratic.spins import Spins
 
 FLIPS_PER_SPIN = 30  # in one walk
 FIRST_WALKS = 12  # enough for the optimum of nearly any graph that is small enough to prove
-MOST_WALK_EFFORT = 0.05
+MOST_WALK_EFFORT = 0.05  # so that the clock is looked at between walks
 LOOK_EFFORT = 2e-9  # at one spin, or one coefficient of a row, for one flip
-JUDGING = 3e-4
+JUDGING = 3e-4  # effort
 PRICE_STEP = 1.1  # for each flip; slower would leave the walk stranded among broken rows
 FRESH_STARTS = 0.3  # of the walks start anywhere, and the rest near the best point
 

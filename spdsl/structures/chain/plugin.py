@@ -16,7 +16,7 @@ from spdsl.structures.chain.recursion import Recursion
 from spdsl.structures.chain.series import Series
 from spdsl.structures.contract import Decline, Memory, Structure
 
-STEP_EFFORT = 0.05
+STEP_EFFORT = 0.05  # after which a step returns, so that the clock is looked at
 POINT_EFFORT = 2e-4, 2e-7  # to make a point and judge it: at least, and for each unknown
 OPENING_EFFORT, OPENING_SHARE = 0.5, 1000.0  # the root nearly always settles the model, so at first it goes alone
 GRID = 64  # times, evenly spread, at which a heuristic round may put changes; it also tries near the last round's

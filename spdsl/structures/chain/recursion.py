@@ -18,11 +18,11 @@ from spdsl.structures.chain.series import FLOOR, MASS, START, Breaks, Series, ob
 
 CLEARLY = 1 - 1e-9  # one ellipsoid must be inside another by more than rounding could feign
 UPDATE_EFFORT = 1.3e-9  # for one field of a parabola, at one time
-LAYER_EFFORT = 3e-5
+LAYER_EFFORT = 3e-5  # of a layer, whatever its length
 SWEEP_UPDATES = 5_000_000  # between looks at the clock
 PLAIN_TIMES = 1500  # summed over layers and series; plain Python takes as long over these as loading Numba does
 MANY_LAYERS = 30  # from here a search for the budget's multiplier, at one layer a try, is likely to be quicker
-MOST_TRIES = 40
+MOST_TRIES = 40  # a guard against a stall in that search
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,22 @@ import numpy as np
 from spdsl.base.arrays import Array, largest, peak
 from spdsl.base.clock import NEVER, Deadline, TimeIsUp
 from spdsl.base.threads import one_thread
-from spdsl.structures.eigen.dspca_admm import MOST_STEPS, Admm
+from spdsl.structures.eigen.dspca_admm import LEAST_SCALE, MOST_STEPS, Admm
 from spdsl.structures.eigen.dspca_dual import DspcaDual, DspcaProblem, filled, spectrum
 
-MOST_WORKING = 1500
+MOST_WORKING = 1500  # variables; each step decomposes a matrix of this side
 UNIT_SECONDS = 8e-8  # of effort, which counts the working set's entries at each step
+WHOLE_UP_TO = 30  # variables; so few are all worked on from the start, and BLAS would use no threads on them
+SPARE_COUPLED = 10  # starting variables beyond two for each equation, so that the equations leave room to move
+LEAST_JOINING, LEAST_BLAME = 12, 1e-3  # a round may add this many at least, if they have this share of the most blame
+RANK_ONE_STEPS, RANK_ONE_ACCURACY = 40, 1e-7  # the guess is only a start
+COUPLED_LEVEL = 0.1  # of the largest variance: the first level, where equations rule out power steps
+LEAST_FIRST_STEP = 1e-3  # ADMM's step follows the level, which may be zero
+FIRST_TOLERANCE = 3e-3  # a rough solve shows which variables are missing
+WITHIN, OUTSIDE = 0.7, 0.3  # of the accuracy: the shares left to the working set, and to the variables outside it
+FINEST, FASTEST_FALL = 0.2, 0.03  # the least tolerance, as a share of the accuracy, and of the last round's
+AHEAD = 0.1  # a tolerance is this share of the error that it must not hide
+HOPED_MARGIN = 1e-8  # above the working set's bound, so that a Cholesky test of it can pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,40 +45,53 @@ def solve(
     """From a good sparse vector. `settle` is a looser accuracy, and the effort after which that will do."""
     looser, effort = settle or (accuracy, np.inf)
     covariance = problem.covariance
-    vector, level = _rank_one(problem, start, max(accuracy / 10, 1e-7))
+    vector, level = _rank_one(problem, start, max(accuracy / 10, RANK_ONE_ACCURACY))
     working = np.flatnonzero(vector)
-    if covariance.size <= 30:
+    if covariance.size <= WHOLE_UP_TO:
         working = np.arange(covariance.size)
     elif problem.orthogonal is not None:
         working = np.union1d(
-            working, largest(np.abs(problem.orthogonal).max(axis=1), 2 * problem.orthogonal.shape[1] + 10)
+            working, largest(np.abs(problem.orthogonal).max(axis=1), 2 * problem.orthogonal.shape[1] + SPARE_COUPLED)
         )
     working = working[largest(np.abs(vector[working]), MOST_WORKING)]
     x = vector[working]
     lifted, dual = np.outer(x, x), np.clip(covariance.block(working), -level, level)
     dual = np.where(lifted != 0, level * np.sign(lifted), dual)
     admm = Admm(
-        problem, working, lifted, dual, step=max(level, 1e-3) * max(1.0, np.abs(x).sum() ** 2), slack=accuracy / 1000
+        problem,
+        working,
+        lifted,
+        dual,
+        step=max(level, LEAST_FIRST_STEP) * max(1.0, np.abs(x).sum() ** 2),
+        slack=accuracy / 1000,
     )
-    best, bound, tolerance = DspcaDual(working[:0], np.zeros((0, 0)), 0.0, np.zeros(0)), np.inf, max(accuracy, 3e-3)
+    best, bound, tolerance = (
+        DspcaDual(working[:0], np.zeros((0, 0)), 0.0, np.zeros(0)),
+        np.inf,
+        max(accuracy, FIRST_TOLERANCE),
+    )
     scale = 1.0
     with suppress(TimeIsUp):  # the best so far stands
         while True:
-            with one_thread(len(admm.working) > 30), deadline.absorbing_interrupt():
+            with one_thread(len(admm.working) > WHOLE_UP_TO), deadline.absorbing_interrupt():
                 effort -= admm.run(tolerance, deadline, effort)
             certificate = admm.certificate()
-            hoped = admm.upper - problem.budget * (certificate.level - problem.penalty) + min(0.1 * accuracy, 1e-8)
+            hoped = (
+                admm.upper
+                - problem.budget * (certificate.level - problem.penalty)
+                + min(AHEAD * accuracy, HOPED_MARGIN)
+            )
             found, index, values, vectors = spectrum(problem, certificate, 4, deadline, hoped)
             if found < bound:
                 best, bound = certificate, found
-            scale = max(abs(admm.lower), 1e-2)
+            scale = max(abs(admm.lower), LEAST_SCALE)
             if effort <= 0:
-                accuracy, tolerance, effort = looser, max(tolerance, 0.7 * looser), np.inf
+                accuracy, tolerance, effort = looser, max(tolerance, WITHIN * looser), np.inf
             if bound - admm.lower <= accuracy * scale or deadline.passed:
                 break
             inside = len(admm.working)
             excess = found - admm.upper
-            if excess > max(0.3 * accuracy * scale, 0.5 * (admm.upper - admm.lower)):
+            if excess > max(OUTSIDE * accuracy * scale, 0.5 * (admm.upper - admm.lower)):
                 if (
                     inside >= MOST_WORKING
                     or len(values) == 0
@@ -75,11 +99,11 @@ def solve(
                 ):
                     break
                 effort -= len(index) ** 2
-                admm, tolerance = grown, max(0.7 * accuracy, min(tolerance, 0.1 * excess / scale))
-            elif tolerance <= 0.2 * accuracy or admm.steps > MOST_STEPS:
+                admm, tolerance = grown, max(WITHIN * accuracy, min(tolerance, AHEAD * excess / scale))
+            elif tolerance <= FINEST * accuracy or admm.steps > MOST_STEPS:
                 break
             else:
-                tolerance = max(min(0.7 * accuracy, 0.5 * tolerance), 0.03 * tolerance)
+                tolerance = max(min(WITHIN * accuracy, 0.5 * tolerance), FASTEST_FALL * tolerance)
     if bound - admm.lower > accuracy * scale:
         with suppress(TimeIsUp) if bound < np.inf else nullcontext():
             if (plain := covariance.largest_eigenvalue - problem.penalty) < bound:
@@ -94,10 +118,10 @@ def _grown(
     inside, covariance, level = len(admm.working), problem.covariance, certificate.level
     own = admm.upper - problem.budget * (level - problem.penalty)
     blame = np.square(vectors[inside:]) @ np.maximum(values - own, 0.0)
-    count = min(max(12, inside // 2), int((blame > 1e-3 * blame.max(initial=0.0)).sum()))
+    count = min(max(LEAST_JOINING, inside // 2), int((blame > LEAST_BLAME * blame.max(initial=0.0)).sum()))
     joining = index[inside + largest(blame, count)]
     loners = np.setdiff1d(np.flatnonzero(covariance.diagonal - level > own), index)
-    working = np.concatenate([admm.working, joining, loners[largest(covariance.diagonal[loners], 12)]])
+    working = np.concatenate([admm.working, joining, loners[largest(covariance.diagonal[loners], LEAST_JOINING)]])
     if len(working) == inside:
         return None
     lifted = np.zeros((len(working), len(working)))
@@ -109,8 +133,8 @@ def _rank_one(problem: DspcaProblem, start: Array, accuracy: float) -> tuple[Arr
     """A stationary X = x x', by soft-thresholded power steps; and its level. Often it is the optimum."""
     x, level = start, problem.penalty
     if problem.orthogonal is not None:
-        return x, max(level, 0.1 * peak(problem.covariance.diagonal))
-    for _ in range(40):
+        return x, max(level, COUPLED_LEVEL * peak(problem.covariance.diagonal))
+    for _ in range(RANK_ONE_STEPS):
         image = problem.covariance.times(x[None])[0]
         sizes, weight = np.abs(image), np.abs(x).sum()
         cut = max(problem.penalty * weight, _ratio_threshold(sizes, problem.budget))

@@ -8,15 +8,21 @@ from spdsl.base.clock import Deadline
 from spdsl.structures.eigen.dspca_dual import DspcaDual, DspcaProblem, top_or_hoped
 from spdsl.structures.eigen.eigenpairs import every_eigenpair, top_eigenpairs
 
-MOST_STEPS = 20_000
-CHECK_EVERY = 10
+MOST_STEPS = 20_000  # a guard against a stall; the bound holds wherever it stops
+CHECK_EVERY = 10  # steps; measuring the gap costs a decomposition of its own
 ROUGH = 1e-5  # the finest tolerance that single precision serves
 MEMORY = 10  # of Anderson acceleration
+LEAST_SCALE = 1e-2  # the gap is relative down to this value, and absolute below
+STEP_OVERHEAD = 1000  # entries that a step's Python calls count as
+BALANCE = 1.5  # the size of X over that of U / step, at which the step is left as it is
+MOST_CUT_STEPS = 100  # a guard against rounding: Newton's method on a piecewise linear function ends by itself
+FEW_EIGENPAIRS = 5  # the side over the number wanted, above which a partial decomposition is quicker
+TRACE_ROUNDING = 1e-12  # a norm of X that is this near its trace is taken to equal it
 
 
 def leading_vector(lifted: Array) -> Array:
     """Of a semidefinite X of trace 1, which more often than not has rank one."""
-    if np.vdot(lifted, lifted) < 1 - 1e-12:
+    if np.vdot(lifted, lifted) < 1 - TRACE_ROUNDING:
         return top_eigenpairs(lifted)[1][:, 0]
     row = lifted[np.argmax(np.diag(lifted))]
     return row / np.linalg.norm(row)
@@ -54,8 +60,8 @@ class Admm:
         size, steps = self.state.size, 0
         anderson = Anderson(size, MEMORY)
         while (
-            self.upper - self.lower > tolerance * max(abs(self.lower), 1e-2)
-            and steps * (size + 1000) < effort
+            self.upper - self.lower > tolerance * max(abs(self.lower), LEAST_SCALE)
+            and steps * (size + STEP_OVERHEAD) < effort
             and self.steps <= MOST_STEPS
             and not deadline.passed
         ):
@@ -69,11 +75,11 @@ class Admm:
                     anderson.forget()
                     continue
             self.state = anderson.next(self.lifted - self.sparse, self.lifted + scaled)
-        return steps * (size + 1000.0)
+        return float(steps * (size + STEP_OVERHEAD))
 
     def _rebalance(self, scaled: Array) -> bool:
         """Keep X and U / step about equally large. Returns whether the step changed."""
-        change = float(np.clip(1.5 * np.linalg.norm(scaled) / np.linalg.norm(self.lifted), 0.25, 4.0))
+        change = float(np.clip(BALANCE * np.linalg.norm(scaled) / np.linalg.norm(self.lifted), 0.25, 4.0))
         if 0.5 < change < 2 or not scaled.any():
             return False
         self.state, self.cut, self.step = self.sparse + scaled / change, self.cut / change, self.step * change
@@ -84,7 +90,7 @@ class Admm:
         sizes, least = np.abs(state).ravel(), self.problem.penalty / self.step
         cut = max(self.cut, least)
         # Newton's method on a convex piecewise linear function: after the first step it only rises.
-        for step in range(100):
+        for step in range(MOST_CUT_STEPS):
             above = sizes > cut
             count, previous = np.count_nonzero(above), cut
             cut = max(least, (sizes @ above - self.problem.budget) / count) if count else least
@@ -97,7 +103,9 @@ class Admm:
         inner = matrix if self.basis is None else self.basis.T @ matrix @ self.basis
         count = self.rank + 1
         while True:
-            if 5 * count >= len(inner):  # all of them come as cheaply, and a rough step can spare the digits
+            if FEW_EIGENPAIRS * count >= len(
+                inner
+            ):  # all of them come as cheaply, and a rough step can spare the digits
                 values, vectors = every_eigenpair(inner, single=rough)
             else:
                 values, vectors = top_eigenpairs(inner, count)
@@ -118,7 +126,7 @@ class Admm:
             self.dual, self.upper = dual, float(upper)
         # Shrinking what is off the diagonal brings X within the budget.
         total, on_diagonal = np.abs(self.lifted).sum(), np.diag(self.entries) @ np.diag(self.lifted)
-        share = (problem.budget - 1) / (total - 1) if total > max(problem.budget, 1 + 1e-12) else 1.0
+        share = (problem.budget - 1) / (total - 1) if total > max(problem.budget, 1 + TRACE_ROUNDING) else 1.0
         value = on_diagonal + share * (np.vdot(self.entries, self.lifted) - on_diagonal)
         if self.lifted.trace() > 0.5:
             self.lower = max(self.lower, float(value - problem.penalty * min(total, problem.budget)))

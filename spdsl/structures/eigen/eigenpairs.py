@@ -7,9 +7,9 @@ from spdsl.base.clock import check_time
 
 # Seconds on one core, for each multiplication of a matrix product, and over the cube of the side for the rest.
 PRODUCT_SECONDS = 4e-11
-CHOLESKY_SECONDS = 1.5e-11
-TOP_SECONDS = 6e-11
-EVERY_SECONDS = 1.6e-10
+CHOLESKY_SECONDS = 1.5e-11  # a test of definiteness
+TOP_SECONDS = 6e-11  # the top few eigenpairs
+EVERY_SECONDS = 1.6e-10  # all eigenpairs
 ENTRY_SECONDS = 5e-9  # for each entry of a pass that makes a new matrix
 BRIEF = 0.01  # seconds; such a step is taken even past the time limit, so that there is a first point
 

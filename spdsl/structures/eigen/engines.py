@@ -20,8 +20,12 @@ from spdsl.structures.eigen.points import SparseVector
 USUAL_ACCURACY = 1e-4  # where more does not come cheaply
 CHEAP_EFFORT = 0.17  # within this an engine goes on to full accuracy unasked
 FIRST_LOOK, LONGER = 0.1, 4  # in a search: the effort of a first try, and how much longer each next one is
-DRAWS = 32
-PSI_UNIT_SECONDS = 6e-8
+DRAWS = 32  # of Gaussian rounding; all are scored in one product
+PSI_UNIT_SECONDS = 6e-8  # of effort, which counts the entries of A and X at each step
+ROUGHEST_ACCURACY = 1e-3  # however wide the gap that is asked for
+LAST_LOOK = 1e3  # times the first; an engine that has not converged by then is not asked again
+IN_USE = 1e-4  # of the largest entry on X's diagonal: a smaller one is the solver's noise
+RANK_ONE = 1e-5  # how far the top eigenvalue of such an X may fall short of its trace
 
 
 class _Engine(Relaxator):
@@ -57,14 +61,14 @@ class _Engine(Relaxator):
         else:  # as a means, it need be no more accurate than the gap
             allowed = 1 - request.cutoff / request.best.value if request.best and request.best.value else 1.0
             accuracy, effort = (
-                request.accuracy or float(np.clip(abs(allowed) / 2, self.finest_accuracy, 1e-3)),
+                request.accuracy or float(np.clip(abs(allowed) / 2, self.finest_accuracy, ROUGHEST_ACCURACY)),
                 warm or FIRST_LOOK,
             )
             settle = np.inf, effort / self.unit_seconds
         solved, error = self._solve(request, accuracy, settle)
         solved.converged = error <= 1.01 * (accuracy if request.accuracy or not request.final else USUAL_ACCURACY)
         if not (solved.converged or request.final or request.deadline.passed):
-            solved.effort, solved.unfinished, solved.warm = effort, effort < 1e3 * FIRST_LOOK, LONGER * effort
+            solved.effort, solved.unfinished, solved.warm = effort, effort < LAST_LOOK * FIRST_LOOK, LONGER * effort
         return solved
 
     def _solve(self, request: Request, accuracy: float, settle: tuple[float, float] | None) -> tuple[NodeBound, float]:
@@ -118,7 +122,7 @@ class DspcaEngine(_Engine):
     def points_from(self, index: Array, lifted: Array, known: SparseVector, request: Request) -> NodeBound:
         """Supports from X's diagonal and its leading eigenvector, improved by swaps."""
         leading, weights = leading_vector(lifted), np.maximum(np.diag(lifted), 0.0)
-        used = max(1, int((weights > 1e-4 * weights.max()).sum())) if self.given.penalty else self.given.budget
+        used = max(1, int((weights > IN_USE * weights.max()).sum())) if self.given.penalty else self.given.budget
         supports = [
             index[largest(scores.round(8), min(self.given.budget, used))] for scores in (np.abs(leading), weights)
         ]
@@ -212,7 +216,7 @@ class PsiEngine(_Engine):
             )
         if self.given.budget < len(kept):
             return notes
-        if top_eigenvalue > 1 - 1e-5:
+        if top_eigenvalue > 1 - RANK_ONE:
             notes.append("X has rank one, so the bound is tight")
         # His corollary is his theorem, applied to the variables that are left.
         if penalty < variances.max() / (len(kept) + 1) or (

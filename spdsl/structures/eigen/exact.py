@@ -20,7 +20,7 @@ from spdsl.structures.eigen.subproblem import EigenSubproblem, subproblem
 
 SLICE = 0.004  # effort in one call
 HAND_BACK_AFTER = 0.15  # effort in one test; from then on its parts are nodes, which can be saved and shared out
-CALL_EFFORT, POLISH_EFFORT = 2e-4, 1e-3
+CALL_EFFORT, POLISH_EFFORT = 2e-4, 1e-3  # whatever the size: of a call, and of polishing a support
 SETUP_EFFORT = 2e-9  # for each entry of the matrix
 SMALL_DECOMPOSITION = 1e-7  # the same, for decompositions that are too small to run at LAPACK's full speed
 LOWEST_GOAL = -1e9  # far below any value of a matrix with entries of at most 1, even when equations are charged for

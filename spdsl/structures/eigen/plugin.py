@@ -24,7 +24,7 @@ from spdsl.structures.eigen.pivots import can_search
 from spdsl.structures.eigen.subproblem import worthwhile
 
 ENGINE_SHARES = 0.6, 0.1  # for the relaxation that suits the model, and for the other
-RANDOM_STARTS = 8
+RANDOM_STARTS = 8  # in a round; they step together in one product
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,13 +9,19 @@ from spdsl.base.arrays import Array, largest
 from spdsl.base.clock import NEVER, Deadline
 from spdsl.structures.eigen.covariance import Covariance, SparseEigen
 
-STARTS = 24
-POWER_STEPS = 12
-DRAWS_KEPT = 3
+STARTS = 24  # columns; they step together in one product, so many cost little more than one
+POWER_STEPS = 12  # they need only find the support, which a refit then solves
+DRAWS_KEPT = 3  # the best random supports, since each costs a refit
 LONG_SUPPORT = 30  # beyond this, power steps settle a support sooner than swaps, and starts seldom disagree
-SWAPS_TRIED = 4
+SWAPS_TRIED = 4  # the best-ranked moves, which are refitted since the ranking is rough
 WEAKEST = 12  # of the loadings are candidates to leave
 TIE = 1e-11  # values closer than this are equal, so that rounding never decides between two supports
+ZERO_LOADING = 1e-12  # of a unit vector; a smaller loading is rounding, and leaves the support
+LEAST_REMAINDER = 1e-12  # of the squared length, which taking out the only variable would make zero
+REFITTED, REFITTED_IF_LONG = 6, 2  # of the starts, the best of which alone repay an eigenvector
+# Variables beyond which starts are ranked by variance, to spare a pass over the matrix: always, or if variances differ.
+LARGEST_RANKED, LARGEST_RANKED_IF_UNEVEN = 2500, 500
+GPOWER_STEPS, GPOWER_ACCURACY = 500, 1e-9  # its steps are cheap, and its pattern can change late
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +47,7 @@ def fit(problem: SparseEigen, support: Array) -> SparseVector:
         return NOTHING
     support = np.sort(support)
     value, loadings = problem.refit(support, sure=False)
-    used = np.abs(loadings) > 1e-12
+    used = np.abs(loadings) > ZERO_LOADING
     return fit(problem, support[used]) if used.any() and not used.all() else SparseVector(value, support, loadings)
 
 
@@ -75,7 +81,7 @@ def find_component(problem: SparseEigen, deadline: Deadline = NEVER, quick: bool
     values = (covariance.times(vectors) * vectors).sum(axis=1) - problem.penalty * np.count_nonzero(vectors, axis=1)
     order = np.argsort(-values.round(10), kind="stable")
     if problem.orthogonal is None:
-        order = order[: 2 if np.count_nonzero(vectors[order[0]]) > LONG_SUPPORT else 6]
+        order = order[: REFITTED_IF_LONG if np.count_nonzero(vectors[order[0]]) > LONG_SUPPORT else REFITTED]
     supports = [np.flatnonzero(vectors[at]) for at in order] + [np.array([np.argmax(covariance.diagonal)])]
     if problem.orthogonal is not None:
         supports.append(largest(np.abs(principal[0]), problem.budget))
@@ -87,8 +93,8 @@ def _promise(problem: SparseEigen) -> Array:
     covariance, diagonal = problem.covariance, problem.covariance.diagonal
     if (
         covariance.size <= STARTS
-        or covariance.size > 2500
-        or (covariance.size > 500 and diagonal.max() > 2 * np.median(diagonal))
+        or covariance.size > LARGEST_RANKED
+        or (covariance.size > LARGEST_RANKED_IF_UNEVEN and diagonal.max() > 2 * np.median(diagonal))
     ):
         return diagonal.round(12)
     count = min(problem.budget, covariance.size)
@@ -130,7 +136,7 @@ def truncated_power(
 def gpower(covariance: Covariance, penalty: float, norm: str, start: Array) -> Array:
     """The pattern that GPower reaches. With scores s: l0 keeps `s_i^2 > penalty`, l1 keeps `|s_i| > penalty`."""
     vector, previous = start, -np.inf
-    for _ in range(500):
+    for _ in range(GPOWER_STEPS):
         image = covariance.times(vector[None])[0]
         scores = image / np.sqrt(max(image @ vector, 1e-300))
         if norm == "l0":
@@ -138,7 +144,7 @@ def gpower(covariance: Covariance, penalty: float, norm: str, start: Array) -> A
         else:
             vector = np.sign(scores) * np.maximum(np.abs(scores) - penalty, 0.0)
             value = vector @ vector
-        if value - previous <= 1e-9 * value or not vector.any():
+        if value - previous <= GPOWER_ACCURACY * value or not vector.any():
             break
         previous = value
     return np.flatnonzero(vector)
@@ -171,7 +177,7 @@ def swaps(problem: SparseEigen, current: SparseVector, deadline: Deadline = NEVE
             image = image - problem.orthogonal @ multipliers
         variance, out, weight = image[support] @ x, support[weakest], x[weakest]
         # The last row removes nothing.
-        left = np.append(np.maximum(1 - weight**2, 1e-12), 1.0)
+        left = np.append(np.maximum(1 - weight**2, LEAST_REMAINDER), 1.0)
         kept = np.append(variance - 2 * weight * image[out] + weight**2 * covariance.diagonal[out], variance) / left
         coupling = np.vstack([image - weight[:, None] * covariance.rows(out), image]) / np.sqrt(left)[:, None]
         half = (kept[:, None] - covariance.diagonal) / 2

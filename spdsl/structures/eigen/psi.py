@@ -20,8 +20,20 @@ from spdsl.structures.eigen.eigenpairs import ENTRY_SECONDS, EVERY_SECONDS, PROD
 from spdsl.structures.eigen.quasi_newton import ascend
 
 FIRST_MIX = 0.03  # the share of I / m in X, which keeps the objective smooth
-LEAST_LEVEL = 1e-9
+LEAST_LEVEL = 1e-9  # of the largest variance; it keeps the poles of the alphas' equation off zero
 NEWTON_PASSES, GRADIENT_PASSES = 3, 5  # over a matrix of the size of A
+LEAST_EIGENVALUE = 1e-14  # of X, so that no pole of the alphas' equation lies at zero
+LEAST_ENERGY = 1e-7  # of its first term: a smaller difference has lost too many digits to divide by
+MOST_ALPHA_STEPS, ALPHA_ACCURACY = 50, 1e-7  # the bound holds for any alphas, so they need not be exact
+MOST_LEVEL_STEPS, BUDGET_ACCURACY, LEVEL_ACCURACY = 60, 1e-6, 1e-9  # likewise for the level
+NEAR_LEAST, DEEPEST_CUT = 1e3, 1e-2  # bisection is geometric, and tries the least level itself once within this ratio
+STEP_OVERHEAD = 2000  # entries that a step's Python calls count as
+LEAST_SCALE = 1e-3  # the gap is relative down to this value, and absolute below
+FIRST_SPREAD = 0.01  # of the identity, added to the first factor: a singular one could never gain rank
+LAST_MIX = 1e-3  # of the accuracy; a smaller share of the identity no longer shows in the gap
+STEPS_PER_MIX = 400  # so that a stalled ascent gives way to the next mix
+MIXING_DOMINATES = 1.5  # the gap over what mixing costs, at which more steps can gain little
+MIX_FALL, IDLE_MIX_FALL = 10, 50  # the mix falls faster after a round that needed no step
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +69,7 @@ class _State:
             2 * EVERY_SECONDS * len(lifted) ** 3 + (PRODUCT_SECONDS * len(lifted) + ENTRY_SECONDS) * problem.root.size
         )
         spectrum, self.basis = np.linalg.eigh(lifted)
-        self.spectrum = np.maximum(spectrum, 1e-14)
+        self.spectrum = np.maximum(spectrum, LEAST_EIGENVALUE)
         self.columns = self.basis.T @ problem.root
         self.lengths = np.einsum("ij,ij->j", problem.root, problem.root)
         self.weights = self.spectrum[:, None] * self.columns**2
@@ -74,7 +86,7 @@ class _State:
         direction = self.spectrum[:, None] * self.columns * self.inverse
         along = np.einsum("ij,ij->j", direction, self.columns)
         energy = along**2 - self.level * np.einsum("ij,ij->j", direction, direction)
-        sound = self.active & (energy > 1e-7 * along**2)
+        sound = self.active & (energy > LEAST_ENERGY * along**2)
         root_energy = np.sqrt(np.where(sound, energy, 1.0))
         # Where that is unsafe, the positive part of B_i serves.
         plain = np.sqrt(np.maximum(1 - self.level / np.maximum(self.lengths, 1e-300), 0.0))
@@ -90,7 +102,7 @@ class _State:
         poles = (self.level * self.spectrum)[:, None]
         least = np.maximum((np.cumsum(self.weights, axis=0) - poles).max(axis=0), 0.0)
         alphas = least if guess is None else np.maximum(guess, least)
-        for _ in range(50):
+        for _ in range(MOST_ALPHA_STEPS):
             begin(NEWTON_PASSES * ENTRY_SECONDS * self.weights.size)
             self.inverse = 1 / (alphas + poles)
             self.terms = self.weights * self.inverse
@@ -98,7 +110,7 @@ class _State:
             self.slope = np.einsum("ij,ij->j", self.terms, self.inverse) + 1e-300
             step = np.maximum(self.active * (total - 1) * total / self.slope, least - alphas)
             alphas = alphas + step
-            if (np.abs(step) <= 1e-7 * (alphas + poles[0])).all():
+            if (np.abs(step) <= ALPHA_ACCURACY * (alphas + poles[0])).all():
                 break
         self.alphas = alphas * self.active
 
@@ -106,11 +118,15 @@ class _State:
         """Find the level at which the traces `-d alpha_i / d level` add up to the budget."""
         low = least = max(self.problem.penalty, LEAST_LEVEL * self.lengths.max())
         high = max(low, float(self.lengths.max()))
-        for _ in range(60):
+        for _ in range(MOST_LEVEL_STEPS):
             second = self.terms * self.inverse
             traces = self.active * (self.spectrum @ second) / self.slope
             excess = traces.sum() - budget
-            if abs(excess) < 1e-6 or (excess < 0 and self.level <= least) or high - low < 1e-9 * high:
+            if (
+                abs(excess) < BUDGET_ACCURACY
+                or (excess < 0 and self.level <= least)
+                or high - low < LEVEL_ACCURACY * high
+            ):
                 return
             low, high = (self.level, high) if excess > 0 else (low, self.level)
             bend = (
@@ -122,8 +138,8 @@ class _State:
             if not low < level < high:
                 level = (
                     least
-                    if low == least and level <= low and high < 1e3 * least
-                    else np.sqrt(max(low, 1e-2 * high) * high)
+                    if low == least and level <= low and high < NEAR_LEAST * least
+                    else np.sqrt(max(low, DEEPEST_CUT * high) * high)
                 )
             guess, self.level = self.alphas - traces * (level - self.level), float(level)
             self._solve_alphas(guess)
@@ -159,12 +175,12 @@ def solve(
             lower = max(lower, state.value)
             if (found := state.bound()) < bound:
                 bound, best = found, PsiDual(state.lifted, state.level)
-            effort -= problem.root.size + side**2 + 2000
-            if bound - lower <= (accuracy if effort > 0 else looser) * max(lower, 1e-3) or deadline.passed:
+            effort -= problem.root.size + side**2 + STEP_OVERHEAD
+            if bound - lower <= (accuracy if effort > 0 else looser) * max(lower, LEAST_SCALE) or deadline.passed:
                 break
     if bound == np.inf and not deadline.interrupted:
         raise TimeIsUp
-    return PsiSolution(bound, best, (bound - lower) / max(lower, 1e-3))
+    return PsiSolution(bound, best, (bound - lower) / max(lower, LEAST_SCALE))
 
 
 def _states(problem: PsiProblem, unit: Array, level: float, accuracy: float) -> Iterator[_State]:
@@ -182,14 +198,14 @@ def _states(problem: PsiProblem, unit: Array, level: float, accuracy: float) -> 
         level, image = state.level, (state.gradient() @ square).ravel()
         return state.value, 2 * (1 - mix) / trace * (image - flat * (flat @ image) / trace), state
 
-    flat = (projector + 0.01 * np.sqrt(identity)).ravel()
-    while mix > 1e-3 * accuracy:
+    flat = (projector + FIRST_SPREAD * np.sqrt(identity)).ravel()
+    while mix > LAST_MIX * accuracy:
         steps = 0
-        for reached, state in ascend(evaluate, flat / np.linalg.norm(flat), steps=400):
+        for reached, state in ascend(evaluate, flat / np.linalg.norm(flat), steps=STEPS_PER_MIX):
             flat, steps = reached, steps + 1
             yield state
             # What mixing costs is known, so move on once it is most of the gap.
             gap, cost = state.top - state.alphas.sum(), mix * (state.top - state.gram.trace() / side)
-            if gap < 1.5 * cost:
+            if gap < MIXING_DOMINATES * cost:
                 break
-        mix /= 10 if steps > 1 else 50
+        mix /= MIX_FALL if steps > 1 else IDLE_MIX_FALL

@@ -13,7 +13,7 @@ from spdsl.structures.least_squares.projection import Projector
 from spdsl.structures.least_squares.relaxator import MOST_STACKED, MOST_SUSPECTS, change_for, question
 from spdsl.structures.least_squares.subsets import HANDED_BACK, IN, OPEN, OUT, STOPPED, Question
 
-INTERPRETED_ENTRIES = 20_000
+INTERPRETED_ENTRIES = 20_000  # a replay that updates fewer is not worth loading Numba for
 
 
 class SubsetChecker:

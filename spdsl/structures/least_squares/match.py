@@ -17,7 +17,7 @@ from spdsl.structures.least_squares.regression import Regression
 
 MOST_DENSIFIED = 2e7  # entries
 MOST_FREE = 500  # columns under no indicator of their own; every node projects them out
-MOST_SIDE_ROWS = 500
+MOST_SIDE_ROWS = 500  # every step of the search reads them; the rest are left to the model
 STIFFNESS = 1e5  # of an equation beside the squares; more would cost the Gram matrix its digits
 MISFIT = 1e-6  # with no squares: the share of ||b||^2 that a residual must leave to count as one more nonzero
 

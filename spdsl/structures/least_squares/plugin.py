@@ -24,6 +24,7 @@ LARGEST_WITH_RIDGE = 500  # beyond this a ridge makes the perspective bound the 
 MOST_KICKED = 0.5  # of a support's columns are exchanged at random, to leave a local optimum
 FRESH_STARTS = 0.2  # of the kicks may replace the whole support, or the walk would never leave its valley
 ACCEPTED_RISE = 0.02  # a start that ends this much worse is still walked on from
+EXACT_SHARE, INEXACT_SHARE = 0.15, 0.05  # of the effort; less where the model may refuse its points
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,7 @@ class Stepwise(Heuristic):
 
     def __init__(self, squares: Squares, seed: int) -> None:
         self.squares, self.seed = squares, seed
-        self.share = 0.15 if squares.exact else 0.05
+        self.share = EXACT_SHARE if squares.exact else INEXACT_SHARE
         self._best: SupportFit | None = None
 
     @property

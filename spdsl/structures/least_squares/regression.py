@@ -10,6 +10,12 @@ from spdsl.base.arrays import NO_INDEX, Array, largest
 from spdsl.base.clock import NEVER, Deadline
 
 DEPENDENT = 1e-14  # of the largest singular value: a fit leaves out directions below this
+TIE = 1e-11  # relative: values closer than this are equal, so that rounding never decides between two supports
+SQUARES_ROUNDING = 1e-15  # of the target's squared length
+MOST_REMEMBERED = 2e7  # entries of the Gram matrix, 160 MB
+JITTER = 1e-13  # on a unit diagonal, so that a support with dependent columns can be inverted
+LEAST_OUTSIDE = 1e-12  # of a column's squared length; one that the support spans is taken to have this much left
+ONE_MORE_EVERY = 20  # columns of the support, for each of which a step adds another
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +25,7 @@ class SupportFit:
     coefficients: Array
 
     def beats(self, other: "SupportFit") -> bool:
-        return self.value + 1e-11 * abs(self.value) < other.value
+        return self.value + TIE * abs(self.value) < other.value
 
     def vector(self, size: int) -> Array:
         whole = np.zeros(size)
@@ -54,12 +60,12 @@ class Regression:
     @cached_property
     def noise(self) -> float:
         """What rounding may do to a sum of squares."""
-        return 1e-15 * float(self.target @ self.target)
+        return SQUARES_ROUNDING * float(self.target @ self.target)
 
     def gram_rows(self, index: Array) -> Array:
         """Rows of `A'A + diag(ridge)`; each is worked out once."""
         if fresh := [at for at in index.tolist() if at not in self._gram_rows]:
-            if len(self._gram_rows) * self.size > 2e7:
+            if len(self._gram_rows) * self.size > MOST_REMEMBERED:
                 self._gram_rows.clear()
                 return self.gram_rows(index)
             rows = self.matrix[:, fresh].T @ self.matrix
@@ -89,10 +95,10 @@ def single_moves(problem: Regression, current: SupportFit) -> tuple[Array, Array
     support, beta, lengths = current.support, current.coefficients, problem.lengths + problem.ridge
     rows, unit = problem.gram_rows(support), np.sqrt(lengths[support]) + 1e-300
     sizes = np.outer(unit, unit)
-    inverse = np.linalg.inv(rows[:, support] / sizes + 1e-13 * np.eye(len(support))) / sizes
+    inverse = np.linalg.inv(rows[:, support] / sizes + JITTER * np.eye(len(support))) / sizes
     through, pivots = inverse @ rows, np.abs(np.diag(inverse))
     outside = lengths - np.einsum("ij,ij->j", rows, through)
-    gradient, least = problem.correlations - beta @ rows, 1e-12 * lengths + 1e-300
+    gradient, least = problem.correlations - beta @ rows, LEAST_OUTSIDE * lengths + 1e-300
     gradient[support] = 0.0
 
     def exchanged() -> Array:
@@ -128,7 +134,9 @@ def stepwise(problem: Regression, support: Array = NO_INDEX, deadline: Deadline 
         options = []
         if len(support) < problem.budget and gains.max() > problem.penalty + problem.noise:
             # One at a time would take a refit for each of a long support's columns.
-            several = min(len(support) // 20 + 1, problem.budget - len(support), int((gains > problem.penalty).sum()))
+            several = min(
+                len(support) // ONE_MORE_EVERY + 1, problem.budget - len(support), int((gains > problem.penalty).sum())
+            )
             options += [np.append(support, largest(gains, count)) for count in dict.fromkeys((several, 1))]
         if len(support) and losses.min() < problem.penalty:
             options.insert(0, np.delete(support, losses.argmin()))

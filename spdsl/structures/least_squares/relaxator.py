@@ -18,18 +18,22 @@ from spdsl.structures.least_squares.match import Goal, Squares
 from spdsl.structures.least_squares.projection import Projector, Remainder
 from spdsl.structures.least_squares.regression import stepwise
 
-SECONDS_PER_ENTRY = 2e-10
+SECONDS_PER_ENTRY = 2e-10  # of a Gram matrix that the search updates
 SLICE = 0.05  # effort, after which what is left is handed back; so the clock is looked at, and work can be shared
-CALL_EFFORT, PART_EFFORT = 2.5e-4, 3e-5
+CALL_EFFORT, PART_EFFORT = 2.5e-4, 3e-5  # of a call, and of each part that it hands back
 POINT_EFFORT = 4e-4  # to fit a support and judge it
 INTERPRETED_SUPPORTS = 1500  # a search of fewer is not worth loading Numba for
 MOST_STACKED = 6e7  # entries in the stack of Gram matrices
 MOST_SUSPECTS = 40, 1000  # supports handed back at once: for a model that it covers, and for one that may refuse them
-RECORD_LENGTH = 400_000
+RECORD_LENGTH = 400_000  # entries of the proof that one call may write
 LONGEST_ENUMERATION = 1e11  # supports; with more columns than rows, little but enumeration is left
 MULTIPLIER_ROUNDS = 2  # each takes five digits off what a heavy row misses its equation by
-SIDE_ROW_TOLERANCE = 1e-9
+SIDE_ROW_TOLERANCE = 1e-9  # of a row's terms, so that rounding rules out no support
 SHARES = 1.0, 0.05  # while it is closing nodes, and when it is hopeless or its supports are being refused
+RESOLUTION = 1e-15  # relative: a singular value or a coefficient below this is rounding
+NEAR_FIT = 1e-6  # of the fit's terms; a smaller residual is refined in extra precision
+EXACT_FIT_EFFORT, STEPWISE_EFFORT = 1e-3, 1e-3  # of a fit in rational arithmetic, and of swaps from a support
+LEAST_PRIORITY, MOST_GAIN = 1e-9, 1e100  # keep each column's priority positive and finite
 
 
 def question(squares: Squares, box: Box, remainder: Remainder, goal: Goal) -> subsets.Question:
@@ -58,15 +62,15 @@ def fitted(squares: Squares, chosen: Array) -> Array:
     own = squares.weighted(chosen)
     unit = np.maximum(np.linalg.norm(own[:, :-1], axis=0), 1e-300)
     columns, values = own[:, :-1] / unit, np.append(np.zeros(len(chosen)), -1.0)
-    values[:-1] = np.linalg.lstsq(columns, own[:, -1], rcond=1e-15)[0] / unit
+    values[:-1] = np.linalg.lstsq(columns, own[:, -1], rcond=RESOLUTION)[0] / unit
     equations = slice(len(squares.target) - squares.equations, len(squares.target))
     wanted = own[equations, -1].copy()
     for _ in range(MULTIPLIER_ROUNDS if 0 < squares.equations < len(own) else 0):
         own[equations, -1] += wanted - own[equations, :-1] @ values[:-1]
-        values[:-1] = np.linalg.lstsq(columns, own[:, -1], rcond=1e-15)[0] / unit
-    if np.linalg.norm(own @ values) < 1e-6 * np.abs(values[:-1] * unit).sum():
-        values[:-1] -= np.linalg.lstsq(columns, product(own, values[:, None]).high[:, 0], rcond=1e-15)[0] / unit
-        values[:-1][np.abs(values[:-1]) * unit < 1e-15 * np.linalg.norm(own[:, -1])] = 0.0
+        values[:-1] = np.linalg.lstsq(columns, own[:, -1], rcond=RESOLUTION)[0] / unit
+    if np.linalg.norm(own @ values) < NEAR_FIT * np.abs(values[:-1] * unit).sum():
+        values[:-1] -= np.linalg.lstsq(columns, product(own, values[:, None]).high[:, 0], rcond=RESOLUTION)[0] / unit
+        values[:-1][np.abs(values[:-1]) * unit < RESOLUTION * np.linalg.norm(own[:, -1])] = 0.0
     return squares.point(chosen, values[:-1])
 
 
@@ -94,7 +98,9 @@ class SubsetRelaxator(Relaxator):
             certificate = {"enough": request.cutoff - offset if squares.limit is None else goal.level}
             least, values = self.projector.support_bound(chosen, certificate["enough"])
             bound, certificate["target"] = goal.bound(least.value, least.certified), request.target
-            solved = NodeBound(effort=effort + 1e-3 * (values is not None), bound=bound, certificate=certificate)
+            solved = NodeBound(
+                effort=effort + EXACT_FIT_EFFORT * (values is not None), bound=bound, certificate=certificate
+            )
             if bound.value < request.cutoff or request.final or not squares.exact:
                 solved.point = fitted(squares, chosen)
                 solved.candidates = [solved.point] + ([] if values is None else [squares.point(chosen, values)])
@@ -114,8 +120,10 @@ class SubsetRelaxator(Relaxator):
     def _priorities(self, remainder: Remainder) -> Array:
         gains = np.zeros(self.squares.form.size)
         lengths = np.maximum(np.diag(remainder.gram)[:-1], 1e-300)
-        gains[self.squares.indicators[remainder.columns]] = np.minimum(remainder.gram[-1, :-1] ** 2 / lengths, 1e100)
-        return gains[self.squares.form.choices] / (gains.max() or 1.0) + 1e-9
+        gains[self.squares.indicators[remainder.columns]] = np.minimum(
+            remainder.gram[-1, :-1] ** 2 / lengths, MOST_GAIN
+        )
+        return gains[self.squares.form.choices] / (gains.max() or 1.0) + LEAST_PRIORITY
 
     def _search(
         self,
@@ -154,7 +162,7 @@ class SubsetRelaxator(Relaxator):
             support = np.append(chosen[squares.indicators[chosen] >= 0], remainder.columns[parts[best] == subsets.IN])
             improved = stepwise(squares.regression, np.searchsorted(squares.counted, support), request.deadline)
             solved.candidates = [fitted(squares, np.append(squares.free, squares.counted[improved.support]))]
-            solved.effort += 1e-3
+            solved.effort += STEPWISE_EFFORT
         if len(chosen) == len(squares.free) and size == len(squares.counted) > len(squares.target):
             self._most_share = SHARES[comb(size, min(asked.budget, size // 2)) > LONGEST_ENUMERATION]
         swamped = not squares.exact and len(is_support) >= MOST_SUSPECTS[1] / 2

@@ -20,7 +20,7 @@ MOST_EFFORT = 0.4  # for the blocks of one cost; the first are the largest, so l
 MOST_MINORS = 40  # that are tried for one that is nonsingular
 NARROW = 0.3  # of the data's scale: an entry whose bounds are this close counts as known
 SLIGHT = 1e-2  # of the median: an entry with less weight than this would take its whole row's weight down with it
-STEP_EFFORT, ENTRY_EFFORT = 2.5e-5, 1e-9
+STEP_EFFORT, ENTRY_EFFORT = 2.5e-5, 1e-9  # of a step of any size, and for each entry that it reads
 
 
 class SubmatrixRelaxator(Relaxator):

@@ -16,10 +16,11 @@ from spdsl.base.clock import Deadline
 from spdsl.structures.low_rank.problem import Completion, Cost
 
 FLOOR = 1e-10  # of a typical row's curvature; it keeps a row with too few entries solvable
+# Levenberg and Marquardt: damping falls after a good step, and rises faster after a bad one.
 FIRST_DAMPING, MOST_DAMPING, LESS, MORE = 1e-2, 1e6, 5.0, 8.0
 SLIGHT_DAMPING = 1e-4  # above this, a step may promise little only because it is held back
 CRAWLING = 0.6  # a sweep that gains this share of what the last one did is too slow to go on with
-MOST_SWEEPS, PATIENT_SWEEPS, MOST_STEPS, MOST_INNER_STEPS = 40, 300, 150, 60
+MOST_SWEEPS, PATIENT_SWEEPS, MOST_STEPS, MOST_INNER_STEPS = 40, 300, 150, 60  # guards against a stall
 INNER_TOLERANCE = 0.05  # of the gradient, for conjugate gradients
 MOST_IN_BLOCKS, WIDEST_BLOCK = 2e7, 40  # numbers in the rows' Gram matrices, and their side; then diagonals serve
 MOST_DECOMPOSED = 5e7  # entries times the shorter side; a larger matrix's leading vectors come from Lanczos

@@ -14,9 +14,9 @@ from spdsl.base.spectra import blocks
 from spdsl.structures.low_rank.problem import Completion
 
 LARGEST_SYSTEM = 4000  # entries on and above the diagonal; factorising more takes over a second a step
-MOST_STEPS = 60
-ACCURACY = 1e-9
-TO_THE_BOUNDARY = 0.95
+MOST_STEPS = 60  # a guard against a stall; the bound holds wherever it stops
+ACCURACY = 1e-9  # about the most that its normal equations allow
+TO_THE_BOUNDARY = 0.95  # of the longest step, so that both matrices stay definite
 START = 3.0  # times the data's size: an interior start should lie beyond the solution
 
 

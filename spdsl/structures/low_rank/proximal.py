@@ -9,7 +9,7 @@ import numpy as np
 from spdsl.base.arrays import TINY, Array, peak
 from spdsl.structures.low_rank.factors import CALL_EFFORT, FactorDescent, FactorIterate
 
-MOST_STEPS = 400
+MOST_STEPS = 400  # a guard against a stall
 SPARE_COLUMNS, SPARE_SHARE = 12, 0.4  # beyond the rank: with too few, the subspace is slow to settle
 AGILITY = 0.25  # the most that the step's logarithm changes, unless a step fails
 BASIS_EFFORT = 5e-10  # for each row of either factor, and each square of the basis's width

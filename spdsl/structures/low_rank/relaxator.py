@@ -21,12 +21,13 @@ RECIPE = "matrix_perspective"
 ACCURACY = 1e-7  # of the splitting's residual; points are then well within the judge's tolerance
 NEARLY_EXACT = 1e-4  # of the data's scale
 FIRST_REPORT, LATER = 40, 1.5  # steps before a first bound, and how many times as many before each next
+# Of the splitting: what other methods are weighed against, and a guard against a stall.
 USUAL_STEPS, MOST_STEPS = 100, 5000
 UNHURRIED = 1.0  # effort; until then a convex problem is solved on to more digits than the gap asks for
 FACTORS_SHARE = 0.8  # of the time that is left; the rest is for their bound and for judging them
 STALLED = 1e-4  # of a gap that no relaxation can close: a rise this small between reports ends the work
 SLOWEST_STEP = 2.0  # effort; with slower steps, the splitting would get nowhere in any usual time
-BYTES_PER_ENTRY = 8 * (2 * splitting.MEMORY + 12)
+BYTES_PER_ENTRY = 8 * (2 * splitting.MEMORY + 12)  # Anderson's two histories, and the working matrices
 WIDEST_SHARE, NEVER_TOO_WIDE = 0.15, 8  # of the shorter side, and columns: wider factors are slower than the splitting
 
 

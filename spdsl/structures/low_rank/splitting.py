@@ -14,11 +14,12 @@ from spdsl.base.arrays import TINY, Array, peak
 from spdsl.structures.low_rank.factors import Pair
 from spdsl.structures.low_rank.problem import Completion, Cost
 
-MEMORY = 8
+MEMORY = 8  # of Anderson acceleration
 REBALANCE_EVERY = 25  # steps
-MOST_DOUBLINGS = 60
+MOST_DOUBLINGS = 60  # to bracket a root; they span eighteen digits
 ROOMS, INTERIOR_STEPS = (2e-2, 4e-3, 5e-4), 30  # least eigenvalues that are tried, as shares of the data's scale
 FAINT = 1e-5  # of X: a dual this small is zero
+# For each multiplication in either decomposition, and for a step of any size.
 SVD_EFFORT, EIGEN_EFFORT, STEP_EFFORT = 3e-10, 1.6e-10, 2e-4
 
 

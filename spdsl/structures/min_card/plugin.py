@@ -16,7 +16,7 @@ from spdsl.structures.contract import Decline, Memory, Structure
 from spdsl.structures.min_card import admm
 
 MOST_DENSIFIED = 2e7  # entries
-ACCURACY = 1e-7
+ACCURACY = 1e-7  # so that the bound agrees with a conic solve in the digits shown
 
 
 @dataclass(frozen=True, eq=False)

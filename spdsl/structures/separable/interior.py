@@ -23,12 +23,14 @@ from spdsl.structures.separable.pricing import (
 )
 from spdsl.structures.separable.problem import OPEN, Columns, Groups, Rows, Targets, enough
 
-MOST_STEPS = 60
-TO_BOUNDARY = 0.99
+MOST_STEPS = 60  # a guard against a stall; the bound holds wherever it stops
+TO_BOUNDARY = 0.99  # of the longest step, so that the iterate stays strictly inside
 PUSH = 0.1  # how far inside its box, or its unit, a start is moved
 STALLED = 1e-6  # of the tolerance: with complementarity this small, more steps gain nothing
 STALE = 0.15  # the share by which the curvatures may drift before their products are formed again
 ELASTIC = 1e3  # a row whose slopes span this many times the objective's scale is a constraint
+INSIDE = 1e-3  # of its range: how far a start is kept from an end, where the barrier is infinite
+OFF_CENTRE = 10  # a starting multiplier is at most this many times its value on the central path
 
 
 class Pairs(NamedTuple):
@@ -182,7 +184,7 @@ def _start(
     kinked, scale = height - rows.smooth, targets.scale
     centre = targets.start_gap / (count + many + kinked / 4 + 1)
     for g in range(many):
-        before = max(at.u[g], 1e-3)
+        before = max(at.u[g], INSIDE)
         at.u[g] = min(max(at.u[g], PUSH / 2), 1 - PUSH) if groups.states[g] == OPEN else 1.0
         for j in range(groups.starts[g], groups.starts[g + 1]):
             lower, upper = columns.lower[j], columns.upper[j]
@@ -198,7 +200,7 @@ def _start(
             at.v[i] = most - inside if t > 0 else least + inside
         elif least > -most / 2:
             at.v[i] = max(at.v[i], least + centre / max(-t, PUSH * rows.scales[i]))
-        at.v[i] = min(max(at.v[i], least + 1e-12 * (most - least)), most - 1e-3 * (most - least))
+        at.v[i] = min(max(at.v[i], least + 1e-12 * (most - least)), most - INSIDE * (most - least))
         slack[k], slack[k + kinked] = at.v[i] - least, most - at.v[i]
         dual[k], dual[k + kinked] = centre / slack[k], centre / slack[k + kinked]
     dual_bound(rows, columns, groups, at.x, at.v, 0.0, False, gradient, gains)
@@ -213,17 +215,17 @@ def _start(
             wanting -= columns.diagonal[j] * at.ratio[j] ** 2
             if lower > -np.inf:
                 slack[j] = (at.ratio[j] - lower) * at.u[g]
-                dual[j] = max(centre / slack[j], min(slope, 10 * centre / slack[j]))
+                dual[j] = max(centre / slack[j], min(slope, OFF_CENTRE * centre / slack[j]))
                 wanting += lower * dual[j]
             if upper < np.inf:
                 slack[count + j] = (upper - at.ratio[j]) * at.u[g]
-                dual[count + j] = max(centre / slack[count + j], min(-slope, 10 * centre / slack[count + j]))
+                dual[count + j] = max(centre / slack[count + j], min(-slope, OFF_CENTRE * centre / slack[count + j]))
                 wanting -= upper * dual[count + j]
         if groups.states[g] == OPEN:
             k = 2 * count + g
             slack[k], slack[k + many] = at.u[g], 1 - at.u[g]
-            dual[k] = max(centre / slack[k], min(wanting, 10 * centre / slack[k]))
-            dual[k + many] = max(centre / slack[k + many], min(-wanting, 10 * centre / slack[k + many]))
+            dual[k] = max(centre / slack[k], min(wanting, OFF_CENTRE * centre / slack[k]))
+            dual[k + many] = max(centre / slack[k + many], min(-wanting, OFF_CENTRE * centre / slack[k + many]))
 
 
 @helper

@@ -13,6 +13,7 @@ from spdsl.structures.separable.subset_problem import SubsetProblem
 
 MOST_TERMS = 60  # the path passes through every count, which beyond this costs more than the search's own roundings
 SETUP_EFFORT = 0.1  # it waits, since an easy model is proven sooner without it
+# Of a step: whatever its size, for each entry of the data, and for each in the chosen columns.
 STEP_EFFORT, EFFORT_PER_ENTRY, EFFORT_PER_CHOSEN_ENTRY = 3e-3, 3e-8, 5e-7
 
 

@@ -9,7 +9,7 @@ import math
 from spdsl.base.jit import helper
 
 KINKED, SQUARE, LOGISTIC, EXPONENTIAL = 0, 1, 2, 3
-LARGEST_EXPONENT = 600.0
+LARGEST_EXPONENT = 600.0  # exp overflows at 709, and its values are still to be summed
 
 
 @helper

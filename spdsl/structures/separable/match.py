@@ -19,7 +19,7 @@ from spdsl.structures.separable.problem import OFF, ON, OPEN, Columns, Groups, R
 from spdsl.structures.separable.terms import Slacks, Terms, as_rows, atom_terms, without_slacks
 
 MOST_ENTRIES = 1e8  # of the rows, which are held dense
-LARGEST_GRAM = 6000
+LARGEST_GRAM = 6000  # unknowns; their dense Gram matrix takes 288 MB
 MOST_COUPLING = 600  # equations and rows on indicators; each is a row of the matrix that every step factorises
 MOST_UNCOUNTED = 800  # columns under no indicator, which never leave the working set
 MOST_FACTORS = 40  # squares; so few are cheaper as rows than as a Gram matrix

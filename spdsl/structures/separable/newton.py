@@ -15,7 +15,7 @@ from spdsl.structures.separable.problem import OPEN, Columns, Groups, Rows, Targ
 TALL = 4  # rows for each column; with fewer, a step on the rows costs little more than one on the model
 MOST_MODELS = 12  # from a distant start it can crawl, and the interior-point method takes over
 INNER_SHARE = 0.3  # of the error that is allowed goes to solving the model
-LEAST_INDICATOR = 1e-9
+LEAST_INDICATOR = 1e-9  # since the perspective divides by it
 
 
 @helper

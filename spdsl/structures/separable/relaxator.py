@@ -19,14 +19,14 @@ from spdsl.structures.separable.problem import ON, OPEN, Columns, Groups, Rows, 
 from spdsl.structures.separable.splits import Split, Splits
 from spdsl.structures.separable.working_set import NodeSolution, Scores
 
-MOST_ROUNDS = 40
+MOST_ROUNDS = 40  # a guard against a stall; the bound holds wherever it stops
 PENALTY = 1e5  # times the objective's scale: what breaking a constraint by its own scale costs
 STRAINED = 0.5  # of that slope: a constraint whose multiplier has come this far cannot be met
 RESCALING = 10  # the change in the objective's scale after which the penalty follows it
-NODE_ACCURACY, FINAL_ACCURACY = 1e-6, 1e-10
+NODE_ACCURACY, FINAL_ACCURACY = 1e-6, 1e-10  # a node need only be compared with the cutoff; a final bound is reported
 WITHIN_GAP = 0.1  # of the allowed gap may be lost to a node's accuracy
 LEAST_START_GAP = 1e-3  # of the scale; a start nearer the boundary would crawl along it
-CALL_EFFORT = 6e-5
+CALL_EFFORT = 6e-5  # of a node, whatever its size
 INTERPRETED_EFFORT = 5e-4  # the compiled loops' effort that plain Python does in the time it takes to load Numba
 
 
