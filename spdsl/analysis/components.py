@@ -14,6 +14,7 @@ from spdsl.base.arrays import NO_INDEX, Array, group_sums, with_fixed_sign
 from spdsl.base.clock import Deadline, TimeIsUp
 from spdsl.base.errors import SolveError
 from spdsl.base.threads import one_thread
+from spdsl.solve.options import USUAL_GAP
 from spdsl.structures.eigen import dspca, points
 from spdsl.structures.eigen.covariance import Covariance, SparseEigen
 from spdsl.structures.eigen.dspca_dual import DspcaProblem
@@ -22,9 +23,8 @@ from spdsl.structures.eigen.sparse_covariance import SparseCovariance
 
 AUTO_EFFORT = 0.15  # for each component, in nominal seconds
 MANY_NONZEROS = 30  # beyond this a proof is seldom quick, and `auto` settles for dspca's bound
-GAP = 1e-4
 USUALLY_KEPT = 500  # variables; the search is quick on so many, and of words the rest seldom matter
-KEPT_GAP = GAP / 10  # among the variables that elimination keeps; the rest of the gap is for those that it drops
+KEPT_GAP = USUAL_GAP / 10  # among the variables that elimination keeps; the rest of the gap is for those that it drops
 MOST_KEPT = 4000  # variables; their dense covariance is searched
 USELESS = 0.5  # of the trace bound: if the dropped variables may give this much, elimination is not worth its time
 THREADED_FROM = 2000  # variables; with fewer, BLAS's threads cost more than they gain
@@ -174,7 +174,7 @@ def one_component(
     groups: Array,
     deadline: Deadline,
     earlier: Array | None = None,
-    gap: float = GAP,
+    gap: float = USUAL_GAP,
 ) -> Component:
     if not covariance.diagonal.max() > 0:
         return Component(np.eye(1, covariance.size, 0 if earlier is None else len(earlier))[0], 0.0, 0.0, "optimal")
@@ -190,7 +190,7 @@ def one_component(
     model = component_model(covariance, budget, plan.penalty or 0.0, None if plan.bands is None else groups, earlier)
     relax = plan.method if plan.method in ("dspca", "eigen") else None
     effort = AUTO_EFFORT if plan.method == "auto" else np.inf
-    result = model.solve(relax, gap=gap, time_limit=max(deadline.remaining, 1e-3), seed=plan.seed, effort=effort)
+    result = model.solve(relax, gap=gap, time_limit=deadline.time_limit, seed=plan.seed, effort=effort)
     if result.interrupted:
         raise KeyboardInterrupt
     if result.objective is None and deadline.passed and earlier is None:  # the strongest variable is always feasible
@@ -222,7 +222,7 @@ def _by_elimination(
         bound = float((problem.simple_bounds(False) - problem.penalty * np.arange(1, budget + 1)).max())
     if not is_plain or (most <= MOST_KEPT and (plan.method == "exact" or elimination.alone < USELESS * bound)):
         best, bound = _on_kept(elimination, plan, deadline, earlier, bound)
-        while plan.method == "exact" and elimination.alone and bound - best.value > GAP * abs(best.value):
+        while plan.method == "exact" and elimination.alone and bound - best.value > USUAL_GAP * abs(best.value):
             if deadline.passed or (most := 2 * most) > MOST_KEPT:
                 break
             found, bound = _on_kept(
@@ -231,7 +231,7 @@ def _by_elimination(
             best = found if found.beats(best) else best
     if is_plain and elimination.alone > best.value:  # the dropped variables might do better by themselves
         best = max(best, points.find_component(problem, deadline, quick=True), key=lambda each: each.value)
-    if is_plain and bound - best.value > GAP * abs(best.value) and len(best.support) <= USUALLY_KEPT:
+    if is_plain and bound - best.value > USUAL_GAP * abs(best.value) and len(best.support) <= USUALLY_KEPT:
         best = points.swaps(problem, best, deadline)
     charge = problem.penalty * len(np.unique(groups[best.support]))
     return _judged(covariance, best.vector(covariance.size), bound + charge)
@@ -285,5 +285,5 @@ def _judged(covariance: Covariance, loadings: Array, bound: float) -> Component:
         with_fixed_sign(loadings),
         variance,
         max(bound, variance),
-        "optimal" if bound - variance <= GAP * variance else "feasible",
+        "optimal" if bound - variance <= USUAL_GAP * variance else "feasible",
     )

@@ -10,7 +10,7 @@ from spdsl.analysis.features import VARIABLES
 from spdsl.analysis.steps import steps_in
 from spdsl.analysis.surfaces import Form
 from spdsl.base.errors import ModelError
-from spdsl.solve.options import Options
+from spdsl.solve.options import USUAL_SECONDS, Options
 
 # In the order of preference, should they tie.
 LINEAR_GAMMAS, QUADRATIC_GAMMAS = (0.3, 0.1, 1.0, 0.03, 3.0, 10.0), (0.1, 0.3, 0.03, 1.0, 3.0)
@@ -41,7 +41,7 @@ class Design:
     breaks: tuple[int, ...] = ()  # as in Samples
     components: int | None = None
     nonzeros: int | None = None
-    time_limit: float = 60.0
+    time_limit: float = USUAL_SECONDS
     seed: int = 0
 
     def __post_init__(self) -> None:

@@ -9,7 +9,7 @@ from spdsl.analysis.classifier import Classifier
 from spdsl.analysis.preparation import Features, Preparation
 from spdsl.analysis.response import Response
 from spdsl.base.arrays import Array, Labels
-from spdsl.base.errors import DataError
+from spdsl.base.errors import DataError, first_few
 from spdsl.data.samples import Samples
 from spdsl.data.source import SampleSource
 from spdsl.data.table import label_key
@@ -104,8 +104,7 @@ class Fit:
             places.setdefault(key(label), []).append(at)
         if missing := [label for label in wanted if key(label) not in places]:
             raise DataError(
-                f"{source.name} lacks {len(missing)} of the fit's columns: "
-                f"{', '.join(missing[:8])}{', ...' * (len(missing) > 8)}",
+                f"{source.name} lacks {len(missing)} of the fit's columns: {first_few(missing, 8)}",
                 hint="if its samples are in columns, add --transpose" if len(missing) == len(wanted) else None,
             )
         keys = [key(label) for label in wanted]

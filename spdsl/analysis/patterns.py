@@ -3,7 +3,7 @@
 import numpy as np
 
 from spdsl.analysis.principal import principal, top_pairs
-from spdsl.base.arrays import Array, group_sums, largest
+from spdsl.base.arrays import LEAST_DIVISOR, Array, group_sums, largest
 from spdsl.base.clock import Deadline
 from spdsl.base.errors import ModelError
 from spdsl.structures.eigen import points
@@ -42,7 +42,9 @@ def shared_loadings(covariance: Covariance, dense: Array, groups: Array, budget:
         reached = -np.inf
         for _ in range(MOST_STEPS):
             images = covariance.times(rows)
-            scores = (1 / np.maximum((images * rows).sum(axis=1), covariance.rounding + 1e-300)) @ np.square(images)
+            scores = (1 / np.maximum((images * rows).sum(axis=1), covariance.rounding + LEAST_DIVISOR)) @ np.square(
+                images
+            )
             support = np.flatnonzero(in_best_groups(scores))
             if len(support) < count:
                 raise ModelError(f"{count} components need at least {count} shared variables")

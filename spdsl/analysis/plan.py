@@ -8,7 +8,7 @@ import numpy as np
 
 from spdsl.base.arrays import Array
 from spdsl.base.errors import ModelError, suggestion
-from spdsl.solve.options import Options
+from spdsl.solve.options import USUAL_SECONDS, Options
 
 METHODS = ("auto", "exact", "gpower", "gpower-l1", "threshold", "dspca", "eigen")
 DEFLATIONS = ("schur", "projection", "orthogonal")
@@ -23,7 +23,7 @@ class Plan:
     deflation: str = "schur"
     shared: bool = False
     bands: int | Sequence[int] | None = None  # a width, or each variable's band
-    time_limit: float = 60.0
+    time_limit: float = USUAL_SECONDS
     seed: int = 0
 
     def groups(self, size: int) -> Array:

@@ -87,7 +87,6 @@ class Selection:
     path: list[PathRow]  # with the ridge that was given, or else the least that is tried
     ridge_path: list[PathRow]  # with the chosen ridge, if that is another
     empty_error: float | None  # of the intercept and the forced terms alone
-    folds_used: int
     notes: list[str]
 
 
@@ -134,7 +133,6 @@ def select_subset(problem: SubsetProblem, splits: Sequence[Fold], wishes: Wishes
         path=paths[0],
         ridge_path=paths[shrunk] if shrunk else [],
         empty_error=errors.summary(shrunk, 0)[0],
-        folds_used=len(errors.weights),
         notes=[f"time allowed only {len(errors.weights)} of the {len(splits)} folds"]
         * (len(errors.weights) < len(splits)),
     )

@@ -66,7 +66,7 @@ def solve_surface(
     text = "\n".join([*lines, *(LIMITS[name] for name in form.limits)])
     data = {"X": features[codes != inside], "Y": features[codes == inside], "gamma": gamma, **form.limits}
     model = Model(template(text).compile(data))
-    result = model.solve(gap=10 * accuracy, time_limit=max(deadline.remaining, 1e-3), accuracy=accuracy)
+    result = model.solve(gap=10 * accuracy, time_limit=deadline.time_limit, accuracy=accuracy)
     if result.interrupted:
         raise KeyboardInterrupt
     if result.objective is None:

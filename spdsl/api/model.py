@@ -29,7 +29,7 @@ from spdsl.relaxations.contract import Relaxation
 from spdsl.report import explain
 from spdsl.solve import compare, strategy, sweep
 from spdsl.solve.answer import Answer
-from spdsl.solve.options import Options, Progress
+from spdsl.solve.options import USUAL_GAP, USUAL_SECONDS, Options, Progress
 from spdsl.solve.problem import Problem, Template
 from spdsl.solve.run import lowered
 from spdsl.solve.start import start_point
@@ -86,8 +86,8 @@ class Model:
         self,
         relax: str | None = None,
         solver: str | None = None,
-        gap: float = 1e-4,
-        time_limit: float = 60.0,
+        gap: float = USUAL_GAP,
+        time_limit: float = USUAL_SECONDS,
         seed: int = 0,
         *,
         accuracy: float | None = None,
@@ -146,7 +146,7 @@ class Model:
         solver: str | None = None,
         time_limit: float = COMPARE_SECONDS,
         *,
-        gap: float = 1e-4,
+        gap: float = USUAL_GAP,
         seed: int = 0,
         jobs: int = 1,
         scheduler: str | None = None,
@@ -163,8 +163,8 @@ class Model:
         *,
         relax: str | None = None,
         solver: str | None = None,
-        gap: float = 1e-4,
-        time_limit: float = 60.0,
+        gap: float = USUAL_GAP,
+        time_limit: float = USUAL_SECONDS,
         seed: int = 0,
         jobs: int = 1,
         scheduler: str | None = None,
@@ -279,8 +279,8 @@ class Relaxed:
     def solve(
         self,
         solver: str | None = None,
-        gap: float = 1e-4,
-        time_limit: float = 60.0,
+        gap: float = USUAL_GAP,
+        time_limit: float = USUAL_SECONDS,
         seed: int = 0,
         *,
         accuracy: float | None = None,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spdsl.base.arrays import Array
+from spdsl.base.arrays import LEAST_DIVISOR, Array
 
 ASTRAY = 4.0  # an extrapolation whose squared residual grows this many times is taken back
 # Of the Gram matrix's trace, and of the residual's squared length: they keep nearly parallel steps from cancelling.
@@ -38,6 +38,6 @@ class Anderson:
         changes[slot], moves[slot] = residual - last[0], image - last[1]
         used = min(self._stored, len(gram))
         gram[slot, :used] = gram[:used, slot] = changes[:used] @ changes[slot]
-        damping = DAMPING * gram[:used, :used].trace() + RESIDUAL_DAMPING * length + 1e-300
+        damping = DAMPING * gram[:used, :used].trace() + RESIDUAL_DAMPING * length + LEAST_DIVISOR
         damped = gram[:used, :used] + damping * np.eye(used)
         return (image - np.linalg.solve(damped, changes[:used] @ residual) @ moves[:used]).reshape(shape)

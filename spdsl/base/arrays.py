@@ -11,6 +11,7 @@ Labels = tuple[str, ...] | None
 
 EPS = float(np.finfo(float).eps)
 TINY = float(np.finfo(float).tiny)
+LEAST_DIVISOR = 1e-300  # stands in for zero, and leaves room for a quotient before it overflows
 ROUNDING = 64 * EPS  # of its terms' size: the most that rounding is taken to do to a sum
 FEW_COLUMNS = 0.05  # of a matrix: copying so few is quicker than reading them all
 DEPENDENT = 1e-12  # a singular value of unit columns that rounding explains

@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from time import perf_counter
 
+LEAST_LIMIT = 1e-3  # seconds
+
 
 class TimeIsUp(Exception):
     """Unwinds work that has nothing to hand back until it is whole."""
@@ -24,6 +26,11 @@ class Deadline:
     @property
     def remaining(self) -> float:
         return max(0.0, self.at - perf_counter())
+
+    @property
+    def time_limit(self) -> float:
+        """What remains, for a solver or a solve that refuses a limit of zero."""
+        return max(self.remaining, LEAST_LIMIT)
 
     @property
     def passed(self) -> bool:

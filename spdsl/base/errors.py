@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -111,6 +111,10 @@ def without_controls(text: str) -> str:
     return CONTROLS.sub("\ufffd", text)
 
 
+def first_few(words: Sequence[object], most: int) -> str:
+    return ", ".join(map(str, words[:most])) + ", ..." * (len(words) > most)
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str | None:
     """A hint that names the choice of which the word is plausibly a slip, or else lists the first few."""
     by_lower_case, typed = {choice.lower(): choice for choice in choices}, word.lower()[:100]
@@ -119,4 +123,4 @@ def suggestion(word: str, choices: Iterable[str]) -> str | None:
         if reordered_or_cut or difflib.SequenceMatcher(None, close, typed).ratio() >= SLIP_LIKENESS:
             return f"did you mean {by_lower_case[close]}?"
     names = list(by_lower_case.values())
-    return f"known: {', '.join(names[:12])}{', ...' * (len(names) > 12)}" if names else None
+    return f"known: {first_few(names, 12)}" if names else None

@@ -22,6 +22,7 @@ from spdsl.data.source import SampleSource
 from spdsl.data.table import find_label
 from spdsl.report.tables import aligned, percent
 from spdsl.solve.answer import plain
+from spdsl.solve.options import USUAL_SECONDS
 
 MOST_CLASSES = 50  # a column with more values is unlikely to hold classes
 COPIES_HELD = 6  # of the labelled samples, at the peak of a fit
@@ -57,7 +58,7 @@ def classify(
     groups: Groups = None,
     reading: Choosing = BY_DEFAULT,
     seed: Annotated[int, Parameter(help="For shuffling the folds.")] = 0,
-    time_limit: Annotated[float, Parameter(help="In seconds, for each fit.")] = 60.0,
+    time_limit: Annotated[float, Parameter(help="In seconds, for each fit.")] = USUAL_SECONDS,
     jobs: Jobs = 1,
     scheduler: Scheduler = None,
     output: FolderPath = None,

@@ -31,6 +31,7 @@ from spdsl.cli.arguments import (
     warn,
 )
 from spdsl.report.figures import check_picture
+from spdsl.solve.options import USUAL_GAP, USUAL_SECONDS
 
 
 def _check_outputs(model: Model, output: str | None, plot: str | None) -> None:
@@ -54,8 +55,8 @@ def solve(
     data: Data = None,
     relax: Relax = None,
     solver: Solver = None,
-    gap: Gap = 1e-4,
-    time_limit: TimeLimit = 60.0,
+    gap: Gap = USUAL_GAP,
+    time_limit: TimeLimit = USUAL_SECONDS,
     seed: Seed = 0,
     accuracy: Annotated[float | None, Parameter(help="The relative accuracy of a relaxation's bound.")] = None,
     top: Annotated[int, Parameter(help="List this many of the best supports.")] = 1,
@@ -103,7 +104,7 @@ def compare(
     data: Data = None,
     relax: Annotated[str | None, Parameter(help="Recipes, separated by commas; by default, all.")] = None,
     solver: Solver = None,
-    gap: Gap = 1e-4,
+    gap: Gap = USUAL_GAP,
     time_limit: Annotated[float, Parameter(help="In seconds, for each recipe.")] = COMPARE_SECONDS,
     seed: Seed = 0,
     jobs: Jobs = 1,
@@ -133,8 +134,8 @@ def sweep(
     data: Data = None,
     relax: Relax = None,
     solver: Solver = None,
-    gap: Gap = 1e-4,
-    time_limit: Annotated[float, Parameter(help="In seconds, for each point.")] = 60.0,
+    gap: Gap = USUAL_GAP,
+    time_limit: Annotated[float, Parameter(help="In seconds, for each point.")] = USUAL_SECONDS,
     seed: Seed = 0,
     jobs: Jobs = 1,
     scheduler: Scheduler = None,

@@ -16,7 +16,7 @@ from spdsl.analysis.preparation import Features, given_covariance, moments
 from spdsl.analysis.steps import steps_in
 from spdsl.base.arrays import Array, Labels
 from spdsl.base.clock import Deadline
-from spdsl.base.errors import DataError, ModelError
+from spdsl.base.errors import DataError, ModelError, first_few
 from spdsl.cli import progress
 from spdsl.cli.arguments import Json, Seed, emit
 from spdsl.cli.result_files import Folder, FolderPath, PixelValues, PlotFormat, output_rows
@@ -25,6 +25,7 @@ from spdsl.data.marks import Marks
 from spdsl.data.samples import Samples
 from spdsl.report.tables import aligned, figure
 from spdsl.solve.answer import plain, support_of
+from spdsl.solve.options import USUAL_SECONDS
 from spdsl.structures.eigen.covariance import Covariance
 
 TABLES = ("loadings.csv", "scores.csv")
@@ -57,7 +58,7 @@ def pca(
     preprocess: Preprocess = None,
     covariance: Annotated[bool, Parameter(help="The file is a covariance or correlation matrix.")] = False,
     reading: Choosing = BY_DEFAULT,
-    time_limit: Annotated[float, Parameter(help="In seconds, for each component.")] = 60.0,
+    time_limit: Annotated[float, Parameter(help="In seconds, for each component.")] = USUAL_SECONDS,
     seed: Seed = 0,
     output: FolderPath = None,
     plot_format: PlotFormat = "png",
@@ -175,7 +176,7 @@ def _runs(used: Array, labels: Labels) -> str:
     names = [
         "..".join(labels[at] if labels else str(at + 1) for at in dict.fromkeys((run[0], run[-1]))) for run in runs
     ]
-    return ", ".join(names[:30]) + ", ..." * (len(names) > 30)
+    return first_few(names, 30)
 
 
 def _write_loadings(folder: Folder, fit: Fit, found: Components, samples: Samples, axis: str | None) -> None:

@@ -10,7 +10,7 @@ from spdsl.analysis.predictors import Predictors, predictors_in
 from spdsl.analysis.steps import steps_in
 from spdsl.analysis.subset_choice import Selection, Wishes, select_subset, shuffled_folds
 from spdsl.base.arrays import Array
-from spdsl.base.errors import DataError, ModelError
+from spdsl.base.errors import DataError, ModelError, first_few
 from spdsl.cli import progress
 from spdsl.cli.arguments import Json, emit
 from spdsl.cli.result_files import Folder, FolderPath, PlotFormat, output_rows
@@ -198,7 +198,7 @@ def _path_text(title: str, path: list[dict[str, Any]], chosen: int | None) -> st
             f"{row['nonzeros']}{' *' * (row['nonzeros'] == chosen)}",
             figure(row["cv_error"], 4),
             *map(row.get, PATH_COLUMNS[2:]),
-            ", ".join(row["support"][:MOST_LISTED]) + ", ..." * (len(row["support"]) > MOST_LISTED),
+            first_few(row["support"], MOST_LISTED),
         ]
         for row in path
     ]

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from spdsl.base.arrays import Array
-from spdsl.base.errors import DataError
+from spdsl.base.errors import DataError, first_few
 from spdsl.data.axis import counts_up, in_strict_order, is_regular, names_an_axis
 from spdsl.data.cells import Fits, Rows, numbers
 from spdsl.data.table import Table
@@ -96,7 +96,7 @@ def tabulate(
 
 
 def _passed_over(word: str, lines: list[int], taken_for: str) -> list[str]:
-    listed = ", ".join(map(str, lines[:6])) + ", ..." * (len(lines) > 6)
+    listed = first_few(lines, 6)
     return [f"{word}{'s' * (len(lines) > 1)} {listed}: passed over as {taken_for}"] if lines else []
 
 

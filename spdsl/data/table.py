@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from spdsl.base.arrays import Array, Labels, Matrix, dense
-from spdsl.base.errors import DataError, suggestion
+from spdsl.base.errors import DataError, first_few, suggestion
 from spdsl.data.words import MISSING, are_readings
 
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -221,7 +221,7 @@ def refuse_partial_match(labels: Sequence[str], wanted: Sequence[str], pair: str
     if moved is None:
         return
     odd = [f'"{label}"' for label, key in zip([*wanted, *labels], want + have, strict=True) if key not in shared]
-    cause = f"only one of them has {', '.join(odd[:6])}{', ...' * (len(odd) > 6)}" if odd else "a label is repeated"
+    cause = f"only one of them has {first_few(odd, 6)}" if odd else "a label is repeated"
     raise DataError(
         f'{pair} have labels that partly agree, in another order: "{labels[moved]}" stands against "{wanted[moved]}", '
         f"and {cause}",

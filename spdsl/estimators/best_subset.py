@@ -22,7 +22,7 @@ from spdsl.estimators.convergence import warn_unfinished
 from spdsl.estimators.inputs import labels_of, new_samples, seed_of, validated
 from spdsl.report import figures
 from spdsl.report.tables import percent
-from spdsl.solve.options import USUAL_GAP, Options
+from spdsl.solve.options import USUAL_GAP, USUAL_SECONDS, Options
 from spdsl.structures.separable.stepper import OVERSHOOT, Stepper, probability, refit
 from spdsl.structures.separable.subset_problem import Subset, SubsetProblem
 
@@ -105,7 +105,7 @@ class BestSubsetRegressor(RegressorMixin, _OnSubset):
         terms: Sequence[Any] | None = None,
         top: int = 1,
         gap: float = USUAL_GAP,
-        time_limit: float = 60.0,
+        time_limit: float = USUAL_SECONDS,
     ) -> None:
         self.n_nonzero = n_nonzero
         self.penalty = penalty
@@ -235,7 +235,7 @@ class BestSubsetClassifier(ClassifierMixin, _OnSubset):
             stepper = Stepper(problem, deadline)
             counts = range(len(problem.kept), min(count + OVERSHOOT, problem.term_count) + 1)
             start = dict(stepper.there_and_back(counts))[count]
-        seconds, effort = max(deadline.remaining, 1e-3), np.inf if self.time_limit else GIVEN_EFFORT
+        seconds, effort = deadline.time_limit, np.inf if self.time_limit else GIVEN_EFFORT
         found = solved(problem, count, start, time_limit=seconds, effort=effort, gap=self.gap, top=self.top)
         exact = refit(problem, found.terms, found)  # a point within the gap has only half its digits right
         self._take(replace(found, coefficients=exact.coefficients, intercept=exact.intercept))

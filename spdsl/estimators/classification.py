@@ -12,6 +12,7 @@ from spdsl.analysis.design import Design
 from spdsl.base.arrays import Array
 from spdsl.estimators.convergence import warn_unfinished
 from spdsl.estimators.inputs import new_samples, seed_of, validated
+from spdsl.solve.options import USUAL_SECONDS
 
 
 class QuadraticClassifier(ClassifierMixin, BaseEstimator):
@@ -31,7 +32,7 @@ class QuadraticClassifier(ClassifierMixin, BaseEstimator):
         preprocess: str | None = None,
         n_components: int | None = None,
         n_nonzero: int | None = None,
-        time_limit: float = 60.0,
+        time_limit: float = USUAL_SECONDS,
         random_state: int | None = 0,
     ) -> None:
         self.linear = linear

@@ -17,6 +17,7 @@ from spdsl.base.arrays import Array, range_basis
 from spdsl.data.samples import Samples
 from spdsl.estimators.convergence import warn_unfinished
 from spdsl.estimators.inputs import labels_of, seed_of, validated
+from spdsl.solve.options import USUAL_SECONDS
 
 
 class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -37,7 +38,7 @@ class SparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         bands: int | Sequence[int] | None = None,
         preprocess: str | None = None,
         covariance: bool = False,
-        time_limit: float = 60.0,
+        time_limit: float = USUAL_SECONDS,
         random_state: int | None = 0,
     ) -> None:
         self.n_components = n_components

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from spdsl.base.arrays import ROUNDING, Array, dense, group_maxima, peak
+from spdsl.base.arrays import LEAST_DIVISOR, ROUNDING, Array, dense, group_maxima, peak
 from spdsl.base.precise import Precise, product
 from spdsl.conic.affine import Affine
 from spdsl.passes.form import NormalForm
@@ -144,7 +144,7 @@ def _has_offset(rows: Affine, movable: Array) -> bool:
 def _least_squares(rows: Affine, index: Array, target: Array) -> Array:
     if len(rows) * len(index) <= LARGEST_DENSE:
         matrix = rows.dense(index)
-        unit = np.maximum(np.linalg.norm(matrix, axis=0), 1e-300)
+        unit = np.maximum(np.linalg.norm(matrix, axis=0), LEAST_DIVISOR)
         return np.linalg.lstsq(matrix / unit, target, rcond=1e-10)[0] / unit
     from scipy.sparse.linalg import lsqr
 

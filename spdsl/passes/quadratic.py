@@ -6,7 +6,19 @@ from functools import cached_property
 
 import numpy as np
 
-from spdsl.base.arrays import EPS, NO_INDEX, ROUNDING, Array, Matrix, dense, group_sums, peak, times, triangular_factor
+from spdsl.base.arrays import (
+    EPS,
+    LEAST_DIVISOR,
+    NO_INDEX,
+    ROUNDING,
+    Array,
+    Matrix,
+    dense,
+    group_sums,
+    peak,
+    times,
+    triangular_factor,
+)
 from spdsl.base.clock import check_time
 from spdsl.base.limits import require_memory
 from spdsl.conic.affine import Affine
@@ -233,7 +245,7 @@ class Quadratic:
         if not isinstance(self.factor, np.ndarray) or self.diagonal.all():
             return 1.0
         columns = self.factor[:, self.diagonal == 0]
-        values = np.linalg.svd(columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300), compute_uv=False)
+        values = np.linalg.svd(columns / np.maximum(np.linalg.norm(columns, axis=0), LEAST_DIVISOR), compute_uv=False)
         return float(values[values > ROUNDING].min(initial=1.0))
 
     @property

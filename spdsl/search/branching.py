@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spdsl.base.arrays import Array, group_maxima, peak
+from spdsl.base.arrays import LEAST_DIVISOR, Array, group_maxima, peak
 from spdsl.passes.form import Box, NormalForm
 from spdsl.search import settings
 from spdsl.search.contract import NodeBound
@@ -70,10 +70,10 @@ class PseudoCosts:
 
     def gains(self, open_choices: Candidates) -> Array:
         """The expected rise on each side. A choice with no history is taken to be like the rest."""
-        usual = self._totals[:, :1] / np.maximum(self._totals[:, 1:], 1e-300)
+        usual = self._totals[:, :1] / np.maximum(self._totals[:, 1:], LEAST_DIVISOR)
         rises, distances = self._rises[:, open_choices.places], self._distances[:, open_choices.places]
         usual += 1e-6 * (usual.max() or 1.0)
-        rates = np.where((distances > 0) & ~open_choices.estimated, rises / np.maximum(distances, 1e-300), usual)
+        rates = np.where((distances > 0) & ~open_choices.estimated, rises / np.maximum(distances, LEAST_DIVISOR), usual)
         # An entry's size says as much as its history, which was made beside other entries.
         return open_choices.distances * np.where(open_choices.switches, np.sqrt(rates * usual), rates)
 

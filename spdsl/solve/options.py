@@ -14,6 +14,7 @@ from spdsl.search.node import Certificate
 from spdsl.solve.answer import Answer
 
 USUAL_GAP = 1e-4  # as in Gurobi, CPLEX and HiGHS
+USUAL_SECONDS = 60.0  # about as long as someone waits at a prompt
 MOST_LISTED = 1000
 
 
@@ -42,7 +43,7 @@ class Options:
     relax: str | None = None
     solver: str | None = None
     gap: float = USUAL_GAP
-    time_limit: float = 60.0
+    time_limit: float = USUAL_SECONDS
     seed: int = 0
     accuracy: float | None = None  # of a relaxation's bound
     effort: float = math.inf  # a limit on counted work, in nominal seconds, which unlike time repeats exactly

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spdsl.base.arrays import Array, largest
+from spdsl.base.arrays import LEAST_DIVISOR, Array, largest
 from spdsl.base.clock import NEVER, Deadline
 from spdsl.structures.eigen.covariance import Covariance, SparseEigen
 
@@ -138,7 +138,7 @@ def gpower(covariance: Covariance, penalty: float, norm: str, start: Array) -> A
     vector, previous = start, -np.inf
     for _ in range(GPOWER_STEPS):
         image = covariance.times(vector[None])[0]
-        scores = image / np.sqrt(max(image @ vector, 1e-300))
+        scores = image / np.sqrt(max(image @ vector, LEAST_DIVISOR))
         if norm == "l0":
             vector, value = scores * (scores**2 > penalty), np.maximum(scores**2 - penalty, 0.0).sum()
         else:

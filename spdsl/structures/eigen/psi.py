@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spdsl.base.arrays import EPS, Array
+from spdsl.base.arrays import EPS, LEAST_DIVISOR, Array
 from spdsl.base.clock import NEVER, Deadline, TimeIsUp
 from spdsl.structures.eigen.eigenpairs import ENTRY_SECONDS, EVERY_SECONDS, PRODUCT_SECONDS, begin
 from spdsl.structures.eigen.quasi_newton import ascend
@@ -89,7 +89,7 @@ class _State:
         sound = self.active & (energy > LEAST_ENERGY * along**2)
         root_energy = np.sqrt(np.where(sound, energy, 1.0))
         # Where that is unsafe, the positive part of B_i serves.
-        plain = np.sqrt(np.maximum(1 - self.level / np.maximum(self.lengths, 1e-300), 0.0))
+        plain = np.sqrt(np.maximum(1 - self.level / np.maximum(self.lengths, LEAST_DIVISOR), 0.0))
         own_share, common_share = np.where(sound, along / root_energy, plain), sound * self.level / root_energy
         self.factors = self.columns * own_share - direction * common_share
         self.gram = self.factors @ self.factors.T
@@ -107,7 +107,7 @@ class _State:
             self.inverse = 1 / (alphas + poles)
             self.terms = self.weights * self.inverse
             total = self.terms.sum(axis=0)
-            self.slope = np.einsum("ij,ij->j", self.terms, self.inverse) + 1e-300
+            self.slope = np.einsum("ij,ij->j", self.terms, self.inverse) + LEAST_DIVISOR
             step = np.maximum(self.active * (total - 1) * total / self.slope, least - alphas)
             alphas = alphas + step
             if (np.abs(step) <= ALPHA_ACCURACY * (alphas + poles[0])).all():
@@ -134,7 +134,7 @@ class _State:
                 * (self.active / self.slope)
                 @ np.einsum("ij,ij->j", second * self.inverse, (self.spectrum[:, None] - traces) ** 2)
             )
-            level = self.level + excess / max(bend, 1e-300)
+            level = self.level + excess / max(bend, LEAST_DIVISOR)
             if not low < level < high:
                 level = (
                     least

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from spdsl.base.arrays import ROUNDING, Array, dense, peak
+from spdsl.base.arrays import LEAST_DIVISOR, ROUNDING, Array, dense, peak
 from spdsl.conic.affine import Affine
 from spdsl.conic.duality import Bound
 from spdsl.passes.form import Box, NormalForm, QuadraticRow
@@ -124,7 +124,7 @@ class Squares:
         if len(self.free):
             others = self.weighted(self.free)[:, :-1]
             left, values, _ = np.linalg.svd(
-                others / np.maximum(np.linalg.norm(others, axis=0), 1e-300), full_matrices=False
+                others / np.maximum(np.linalg.norm(others, axis=0), LEAST_DIVISOR), full_matrices=False
             )
             basis, extra = left[:, values > ROUNDING], len(others) - len(columns)
             whole, target = np.pad(columns, ((0, extra), (0, 0))), np.pad(target, (0, extra))
@@ -226,7 +226,7 @@ def _stiffness(rows: Array, target: Array, curvature: Array, penalty: float) -> 
     unit = (
         np.sqrt(np.where(curved, curvature, np.inf))
         if curved.any()
-        else np.maximum(np.linalg.norm(rows, axis=0), 1e-300)
+        else np.maximum(np.linalg.norm(rows, axis=0), LEAST_DIVISOR)
     )
     lengths = np.linalg.norm(rows / unit, axis=1)
     weights = np.divide(1.0, lengths**2, out=np.zeros(len(rows)), where=lengths > 1e-150)

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from spdsl.base.arrays import EPS, Array, triangular_factor
+from spdsl.base.arrays import EPS, LEAST_DIVISOR, Array, triangular_factor
 from spdsl.base.clock import check_time
 from spdsl.base.precise import product
 from spdsl.conic.duality import Bound
@@ -76,7 +76,9 @@ class Projector:
                 certified &= exactly
         # ||C z + error||^2 >= (1 - share) ||C z||^2 - ||error||^2 / share, for any share.
         count = remaining + 1
-        share = caution * float(np.clip(np.median(errors / np.maximum(lengths, 1e-300)) * count**0.5, 1e-13, 1e-5))
+        share = caution * float(
+            np.clip(np.median(errors / np.maximum(lengths, LEAST_DIVISOR)) * count**0.5, 1e-13, 1e-5)
+        )
         gram = (rest.T @ rest) * (1 - share)
         lowered = count * (errors**2 / share * caution**2 + caution * EPS * (sum(rest.shape) + 8) * lengths**2)
         gram.flat[:: len(gram) + 1] -= lowered

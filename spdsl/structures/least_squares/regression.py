@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from spdsl.base.arrays import NO_INDEX, Array, largest
+from spdsl.base.arrays import LEAST_DIVISOR, NO_INDEX, Array, largest
 from spdsl.base.clock import NEVER, Deadline
 
 DEPENDENT = 1e-14  # of the largest singular value: a fit leaves out directions below this
@@ -93,12 +93,12 @@ class Regression:
 def single_moves(problem: Regression, current: SupportFit) -> tuple[Array, Array, Callable[[], Array]]:
     """What adding each column gains, what dropping each loses, and on request what adding gains after each drop."""
     support, beta, lengths = current.support, current.coefficients, problem.lengths + problem.ridge
-    rows, unit = problem.gram_rows(support), np.sqrt(lengths[support]) + 1e-300
+    rows, unit = problem.gram_rows(support), np.sqrt(lengths[support]) + LEAST_DIVISOR
     sizes = np.outer(unit, unit)
     inverse = np.linalg.inv(rows[:, support] / sizes + JITTER * np.eye(len(support))) / sizes
     through, pivots = inverse @ rows, np.abs(np.diag(inverse))
     outside = lengths - np.einsum("ij,ij->j", rows, through)
-    gradient, least = problem.correlations - beta @ rows, LEAST_OUTSIDE * lengths + 1e-300
+    gradient, least = problem.correlations - beta @ rows, LEAST_OUTSIDE * lengths + LEAST_DIVISOR
     gradient[support] = 0.0
 
     def exchanged() -> Array:

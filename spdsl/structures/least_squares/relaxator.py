@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from spdsl.base.arrays import Array
+from spdsl.base.arrays import LEAST_DIVISOR, Array
 from spdsl.base.clock import check_time
 from spdsl.base.jit import kernel
 from spdsl.base.precise import product
@@ -60,7 +60,7 @@ def change_for(squares: Squares, remainder: Remainder, part: Array) -> Change:
 def fitted(squares: Squares, chosen: Array) -> Array:
     """The least-squares point on these columns. A near fit is refined, since rounding would be much of its residual."""
     own = squares.weighted(chosen)
-    unit = np.maximum(np.linalg.norm(own[:, :-1], axis=0), 1e-300)
+    unit = np.maximum(np.linalg.norm(own[:, :-1], axis=0), LEAST_DIVISOR)
     columns, values = own[:, :-1] / unit, np.append(np.zeros(len(chosen)), -1.0)
     values[:-1] = np.linalg.lstsq(columns, own[:, -1], rcond=RESOLUTION)[0] / unit
     equations = slice(len(squares.target) - squares.equations, len(squares.target))
@@ -119,7 +119,7 @@ class SubsetRelaxator(Relaxator):
 
     def _priorities(self, remainder: Remainder) -> Array:
         gains = np.zeros(self.squares.form.size)
-        lengths = np.maximum(np.diag(remainder.gram)[:-1], 1e-300)
+        lengths = np.maximum(np.diag(remainder.gram)[:-1], LEAST_DIVISOR)
         gains[self.squares.indicators[remainder.columns]] = np.minimum(
             remainder.gram[-1, :-1] ** 2 / lengths, MOST_GAIN
         )

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from spdsl.base.arrays import Array
+from spdsl.base.arrays import LEAST_DIVISOR, Array
 from spdsl.base.clock import Deadline
 from spdsl.structures.least_squares.regression import Regression, neighbours, single_moves, stepwise
 from spdsl.structures.separable.subset_problem import Subset, SubsetProblem
@@ -169,10 +169,12 @@ def _working(problem: SubsetProblem, predictions: Array) -> tuple[Array, Array]:
 def _solution(columns: Array, ridges: Array, right_side: Array) -> Array:
     """Of the normal equations."""
     gram = columns.T @ columns
-    gram.flat[:: len(gram) + 1] = gram.diagonal() * (1 + DAMPING) + ridges + 1e-300
+    gram.flat[:: len(gram) + 1] = gram.diagonal() * (1 + DAMPING) + ridges + LEAST_DIVISOR
     return np.linalg.solve(gram, right_side)
 
 
 def _basis(columns: Array) -> Array:
-    left, values, _ = np.linalg.svd(columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-300), full_matrices=False)
+    left, values, _ = np.linalg.svd(
+        columns / np.maximum(np.linalg.norm(columns, axis=0), LEAST_DIVISOR), full_matrices=False
+    )
     return left[:, values > NOTHING_LEFT]
