@@ -145,3 +145,17 @@ def test_a_binary_whose_entry_cannot_be_used_still_makes_room_for_others():
         tree.step()
     for bound in (tree.bound, TreeChecker(tree.form, proof_of(tree)).bound()):
         assert tree.form.report.to_model(bound.value) == pytest.approx(1 + 0.2137**2, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", [3, 6])
+def test_a_binary_that_stands_in_the_squares_is_charged_once(seed):
+    random = np.random.default_rng(seed)
+    slopes, levels, used = random.normal(size=(20, 7)), 0.7 * random.normal(size=(20, 7)), random.integers(0, 2, 7)
+    b = slopes @ (used * random.normal(size=7)) + levels @ used + 0.5 * random.normal(size=20)
+    least = min(
+        np.sum(((np.eye(20) - (slopes * z) @ np.linalg.pinv(slopes * z)) @ (b - levels @ z)) ** 2) + 3 * sum(z)
+        for z in itertools.product((0, 1), repeat=7)
+    )
+    text = """param A[m, n]\nparam B[m, n]\nparam b[m]\nvar x[n]\nvar z[n] binary
+        minimize ||A * x + B * z - b||_2^2 + 3 * sum(z)\nsubject to z == 0 => x == 0"""
+    assert_solves(spdsl.parse(text, {"A": slopes, "B": levels, "b": b}), least)

@@ -70,6 +70,11 @@ class Squares:
         return np.flatnonzero(self.indicators < 0)
 
     @cached_property
+    def charges(self) -> Array:
+        """For each of the form's unknowns. A cost that has been moved into the squares is not charged again."""
+        return np.maximum(self.rest.dense(np.arange(self.form.size))[0], 0.0)
+
+    @cached_property
     def side_rows(self) -> Affine:
         """Rows `<= 0` on the columns' indicators alone, but for the budget."""
         rows, own = discrete_rows(self.form), self.indicators[self.counted]
@@ -93,7 +98,7 @@ class Squares:
     def goal(self, box: Box, candidates: Array, offset: float, target: float) -> Goal:
         """There is room for columns in the budget; and if they have a penalty, below the target."""
         most = max(0, min(len(candidates), self.budget - int((box[0][self.indicators[self.counted]] > 0).sum())))
-        penalty, room = float(self.form.cost[self.indicators[candidates]].min(initial=1e300)), max(target - offset, 0.0)
+        penalty, room = float(self.charges[self.indicators[candidates]].min(initial=1e300)), max(target - offset, 0.0)
         is_priced_out = most > 0 and room < penalty * most
         if self.limit is None:
             remaining = max(1, int(room / penalty)) if is_priced_out else most
@@ -130,7 +135,7 @@ class Squares:
             whole, target = np.pad(columns, ((0, extra), (0, 0))), np.pad(target, (0, extra))
             columns, target = whole - basis @ (basis.T @ whole), target - basis @ (target @ basis)
             columns[:, np.linalg.norm(columns, axis=0) <= ROUNDING * np.linalg.norm(whole, axis=0)] = 0.0
-        penalty = float(self.form.cost[self.indicators[counted]].min()) / self.unit
+        penalty = float(self.charges[self.indicators[counted]].min()) / self.unit
         lengths = np.einsum("ij,ij->j", columns, columns)
         problem = Regression(columns, target, self.ridge[counted] / self.unit, penalty, max(self.budget, 0), lengths)
         return problem if self.limit is None else replace(problem, penalty=0.0, limit=self.limit / self.unit)
