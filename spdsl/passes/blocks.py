@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from spdsl.base.arrays import Array, Matrix, group_maxima
+from spdsl.base.clock import check_time
 from spdsl.conic.affine import Affine
 from spdsl.passes.form import NormalForm
 from spdsl.passes.quadratic import Quadratic
@@ -72,6 +73,7 @@ def _pattern(rows: Affine) -> Affine:
 
 
 def _block(form: NormalForm, labels: Array, number: int) -> IndependentBlock:
+    check_time()
     members, fixed = labels == number, form.lower == form.upper
     kept, links = members | fixed, form.links
     ends = np.array([links.variable, links.indicator])

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import takewhile
 from typing import Any, Protocol
 
 import numpy as np
 
 from spdsl.base.arrays import Array
+from spdsl.base.clock import check_time
 from spdsl.conic.duality import total
 from spdsl.passes.blocks import IndependentBlock
 from spdsl.passes.form import Box
@@ -49,6 +51,7 @@ class _BlockJudge(Judge):
 
 class _BlockSearch:
     def __init__(self, block: IndependentBlock, whole: State, base: Incumbent, gap: float, make: MakeSearchers) -> None:
+        check_time()
         self.members = block.members
         self.state = State(_BlockJudge(whole.judge, block, base), gap, whole.deadline)
         self.schedule = Schedule(self.state)
@@ -86,7 +89,7 @@ class BlockRelaxator(Relaxator):
         searches, point = self._searches, best.point
         before = sum(each.state.effort for each in searches), sum(each.state.nodes for each in searches)
         going = [each for each in searches if not each.ended]
-        for search in going:
+        for search in takewhile(lambda _: not request.deadline.passed, going):
             search.advance(max(FIRST_SLICE, GROWTH * before[0] / len(going)))
         for search in searches:
             point = np.where(search.members, search.state.best.point, point) if search.state.best else point
