@@ -25,6 +25,7 @@ TOLERANCE = 0.003  # on the residuals, relative
 FIRST_Z_PENALTY, FIRST_V_PENALTY = 0.03, 0.1  # only a start, since the checks rebalance them
 MOST_REBALANCE = 3.0  # the factor by which one check may change a penalty
 RELAXATION = 1.7  # within the range of 1.5 to 1.8 that usually speeds up ADMM
+LEAST_LENGTH, LEAST_SCALE = 1e-9, 0.1  # keep the relative residuals finite where an iterate vanishes
 
 
 def rough_surfaces(
@@ -127,7 +128,10 @@ def _balance(image: Array, copy: Array, last_copy: Array, dual: Array) -> tuple[
     """The larger relative residual, and the change of penalty that would bring the two level."""
 
     def length(columns: Array) -> Array:
-        return np.linalg.norm(columns, axis=0) + 1e-9
+        return np.linalg.norm(columns, axis=0) + LEAST_LENGTH
 
-    primal, moved = length(image - copy) / np.maximum(length(copy), 0.1), length(copy - last_copy) / length(dual)
+    primal, moved = (
+        length(image - copy) / np.maximum(length(copy), LEAST_SCALE),
+        length(copy - last_copy) / length(dual),
+    )
     return np.maximum(primal, moved), np.clip(np.sqrt(primal / moved), 1 / MOST_REBALANCE, MOST_REBALANCE)

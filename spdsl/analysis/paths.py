@@ -14,6 +14,8 @@ from spdsl.base.threads import one_thread
 from spdsl.structures.eigen.covariance import Covariance, SparseEigen
 from spdsl.structures.eigen.points import find_component
 
+LEAST_PENALTY, PENALTIES = 1e-4, 200  # of the largest variance, and how many make a smooth plot
+
 
 def penalty_for(covariance: Covariance, nonzeros: int, plan: Plan) -> float | None:
     """A penalty at which the first component has this many nonzeros, or None if every penalty skips that number.
@@ -62,6 +64,6 @@ def trade_off(covariance: Covariance, deadline: Deadline, points: int = 24) -> t
             found[count] = value
     counts = np.array(sorted(found))
     variances = np.array([found[count] for count in counts])
-    penalties = top * np.geomspace(1e-4, 1, 200)
+    penalties = top * np.geomspace(LEAST_PENALTY, 1, PENALTIES)
     chosen = counts[np.argmax(variances - penalties[:, None] * counts, axis=1)]
     return np.column_stack([penalties, chosen]), np.column_stack([counts, variances])

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from spdsl.base.arrays import LEAST_DIVISOR, Array
+from spdsl.base.arrays import Array, safe_norms
 from spdsl.structures.eigen.covariance import Covariance
 from spdsl.structures.eigen.eigenpairs import top_eigenpairs
 from spdsl.structures.eigen.sparse_covariance import SparseCovariance
@@ -38,5 +38,5 @@ def principal(covariance: Covariance, count: int) -> tuple[Array, Array]:
         return values, vectors.T.copy()
     values, vectors = top_pairs(covariance.factor @ covariance.factor.T, min(count, len(covariance.factor)))
     rows = vectors.T @ covariance.factor
-    rows /= np.maximum(np.linalg.norm(rows, axis=1), LEAST_DIVISOR)[:, None]
+    rows /= safe_norms(rows, axis=1)[:, None]
     return np.pad(values, (0, count - len(values))), np.pad(rows, ((0, count - len(values)), (0, 0)))

@@ -22,6 +22,11 @@ def dense(matrix: Matrix) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
+def safe_norms(matrix: Array, axis: int) -> Array:
+    """The lengths of its columns or rows, which can be divided by even where they are zero."""
+    return np.maximum(np.linalg.norm(matrix, axis=axis), LEAST_DIVISOR)
+
+
 def times(matrix: Matrix, vector: Array, absolute: bool = False) -> Array:
     """`matrix @ vector`, reading only the columns that a sparse vector needs."""
     used = np.flatnonzero(vector)

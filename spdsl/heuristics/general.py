@@ -25,6 +25,8 @@ WIDER, NARROWER = 1.25, 0.8  # each undoes the other
 FIRST_WIDTH = 6  # choices that are set free beside those in use
 SETUP = 2e-8  # effort for each coefficient, before its first step
 IDLE = 1e-4  # effort, for a turn with nothing to do
+WEIGHT_SPREAD = 0.7  # of the log of a random weight: about a factor of two
+KEPT, KEPT_WEIGHT = 0.8, 0.1  # this share of the best point's support is made cheap, so that a restart stays near it
 
 
 class GeneralHeuristic(Heuristic):
@@ -132,9 +134,10 @@ class GeneralHeuristic(Heuristic):
         """From random weights, which favour the best point's entries half the time."""
         random, entries = self.refits.random, self.pursuit.entries
         while True:
-            weights = random.lognormal(0.0, 0.7, len(entries))
+            weights = random.lognormal(0.0, WEIGHT_SPREAD, len(entries))
             if state.best and random.random() < 0.5:
-                weights *= np.where((state.best.point[entries] != 0) & (random.random(len(entries)) < 0.8), 0.1, 1.0)
+                kept = (state.best.point[entries] != 0) & (random.random(len(entries)) < KEPT)
+                weights *= np.where(kept, KEPT_WEIGHT, 1.0)
             yield from self._pursued(state, weights)
 
     def _restarts(self, state: State) -> Iterator[Step]:

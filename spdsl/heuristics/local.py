@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from spdsl.base.arrays import LEAST_DIVISOR, Array
+from spdsl.base.arrays import Array, safe_norms
 from spdsl.base.clock import Deadline
 from spdsl.base.process_state import ignoring_warnings
 from spdsl.conic.cones import pack, unpack
@@ -35,7 +35,7 @@ def local_minimum(
         return reduced.fixed_point[: form.size]
     unit, cones = units[free], program.cones
     matrix = program.rows.dense(np.arange(len(free))) * unit
-    weights = 1 / np.maximum(np.linalg.norm(matrix, axis=1), LEAST_DIVISOR)[: cones.linear]
+    weights = 1 / safe_norms(matrix, axis=1)[: cones.linear]
     linear, const = matrix[: cones.linear] * weights[:, None], program.rows.const[: cones.linear] * weights
     independent = _independent_rows(linear[: cones.zero])
     moving = [

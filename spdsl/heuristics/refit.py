@@ -13,7 +13,7 @@ from spdsl.conic.program import ConeProgram
 from spdsl.conic.scaling import by_coefficients
 from spdsl.heuristics import unbounded
 from spdsl.heuristics.alternation import alternated
-from spdsl.heuristics.local import local_minimum
+from spdsl.heuristics.local import MOST_UNKNOWNS, local_minimum
 from spdsl.heuristics.low_rank import from_start, low_rank_point
 from spdsl.heuristics.polish import project, settle
 from spdsl.passes import convex
@@ -175,7 +175,8 @@ class Refits:
         for attempt in range(LOCAL_TRIES):
             noise = self.units * self.random.standard_normal(form.size)
             first = noise if start is None or attempt > 1 else start + (KICK if attempt else NUDGE) * noise
-            effort += 5e-3 + 2e-8 * min(float((box[0] < box[1]).sum()), 400) ** 3
+            # Effort: SLSQP's dense steps, up to the size at which it declines.
+            effort += 5e-3 + 2e-8 * min(float((box[0] < box[1]).sum()), MOST_UNKNOWNS) ** 3
             found = local_minimum(form, self._without_quadratics, box, first, self.units, state.deadline)
             point = project(form, np.clip(first, *box), box, self.units, steps=ROUGH_STEPS) if found is None else found
             if np.isfinite(point).all() and (settled := settle(state, form, point, box, self.units)):

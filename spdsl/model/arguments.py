@@ -8,6 +8,9 @@ from spdsl.model.evaluation import Evaluation
 from spdsl.model.nodes import Node, Variable, describe, walk
 from spdsl.model.values import value_of
 
+WHOLE = 1e-9  # a constant this near a whole number is one, since arithmetic may have made it
+MOST_ASYMMETRY = 1e-10  # of its terms, which rounding explains
+
 
 class Ragged(Exception):
     """A shape varies within a loop. The loop is split into parts that each have one value of `keys`."""
@@ -33,7 +36,7 @@ def whole_numbers(node: Node, role: str, least: int | None = None) -> Array:
     values = data_of(node, role)
     if not (np.abs(values) < 2.0**62).all():
         raise ModelError(f"{role} is missing or too large", node.span)
-    if (fractional := np.abs(values - values.round()) > 1e-9).any():
+    if (fractional := np.abs(values - values.round()) > WHOLE).any():
         raise ModelError(f"{role} must be a whole number, not {values[fractional][0]:g}", node.span)
     if least is not None and values.min() < least:
         raise ModelError(f"{role} must be at least {least}, not {values.min():g}", node.span)
@@ -67,7 +70,7 @@ def require_symmetric(node: Node, role: str) -> None:
     if not (isinstance(node, Variable) and node.symmetric):
         at = probe(node)
         value, size = (np.nan_to_num(part, posinf=0, neginf=0) for part in (at.value(node), at.size(node)))
-        if peak(value - value.swapaxes(1, 2)) > 1e-10 * peak(size):
+        if peak(value - value.swapaxes(1, 2)) > MOST_ASYMMETRY * peak(size):
             hint = "declare the matrix `symmetric`, or write (E + E') / 2"
             raise ModelError(f"{role} needs a symmetric matrix, and {node.span.text} is not", node.span, hint)
 

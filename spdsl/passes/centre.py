@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from spdsl.base.arrays import LEAST_DIVISOR, ROUNDING, Array, dense, group_maxima, peak
+from spdsl.base.arrays import ROUNDING, Array, dense, group_maxima, peak, safe_norms
 from spdsl.base.precise import Precise, product
 from spdsl.conic.affine import Affine
 from spdsl.passes.form import NormalForm
@@ -17,11 +17,13 @@ from spdsl.passes.quadratic import Quadratic
 from spdsl.passes.tidy import noted
 
 OFFSET = 1e3  # how many times smaller numbers must become to be worth moving
-MOST_INTERCEPTS = 20
+MOST_INTERCEPTS = 20  # with more free columns, they are unlikely to be intercepts
 LONG_COLUMN = 0.5  # of the rows; a column in fewer of them, such as a row's own slack, is left as it is
 LARGEST_DENSE = 2e6  # entries of a system that is solved directly
-SAMPLED_ROWS = 8
+SAMPLED_ROWS = 8  # enough that no column is small in all of them by chance
 STIFFNESS = 1e6  # of an equation with no constant, which should stay so
+LEAST_SINGULAR = 1e-10  # of unit columns; a shift along a flatter direction would be huge
+LSQR_ACCURACY, LSQR_STEPS = 1e-14, 100  # any shift is valid, so it may stop short
 
 
 def centred(form: NormalForm) -> NormalForm:
@@ -144,11 +146,11 @@ def _has_offset(rows: Affine, movable: Array) -> bool:
 def _least_squares(rows: Affine, index: Array, target: Array) -> Array:
     if len(rows) * len(index) <= LARGEST_DENSE:
         matrix = rows.dense(index)
-        unit = np.maximum(np.linalg.norm(matrix, axis=0), LEAST_DIVISOR)
-        return np.linalg.lstsq(matrix / unit, target, rcond=1e-10)[0] / unit
+        unit = safe_norms(matrix, axis=0)
+        return np.linalg.lstsq(matrix / unit, target, rcond=LEAST_SINGULAR)[0] / unit
     from scipy.sparse.linalg import lsqr
 
-    return lsqr(rows.sparse(index), target, atol=1e-14, btol=1e-14, iter_lim=100)[0]
+    return lsqr(rows.sparse(index), target, atol=LSQR_ACCURACY, btol=LSQR_ACCURACY, iter_lim=LSQR_STEPS)[0]
 
 
 def _moved(form: NormalForm, move: Affine) -> NormalForm:

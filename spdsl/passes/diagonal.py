@@ -5,6 +5,9 @@ import numpy as np
 from spdsl.base.arrays import Array, is_definite
 
 MOST_OPTIMISED = 450  # rows; beyond this, one weight serves for all
+MARGIN = 1e-9  # relative, so that what is left stays semidefinite in spite of rounding
+LAST_GAIN, STAGES = 300, 5  # the sum's weight against the barrier rises to this; more would add little to the sum
+MOST_NEWTON_STEPS = 15  # at each stage; any point inside is valid
 
 
 def largest_weights(rows: Array, importance: Array | None = None) -> Array:
@@ -18,15 +21,15 @@ def largest_weights(rows: Array, importance: Array | None = None) -> Array:
     weights = np.full(len(rows), 0.5 / np.linalg.eigvalsh(gram)[-1])
     if len(rows) <= MOST_OPTIMISED:
         wanted = np.ones(len(rows)) if importance is None else importance / lengths
-        for gain in np.geomspace(1, 300, 5) / weights[0]:
+        for gain in np.geomspace(1, LAST_GAIN, STAGES) / weights[0]:
             weights = _centre(gram, weights, gain * wanted / wanted.mean())
     roots = np.sqrt(weights)
-    return weights * (1 - 1e-9) / np.linalg.eigvalsh(gram * np.outer(roots, roots))[-1] / lengths
+    return weights * (1 - MARGIN) / np.linalg.eigvalsh(gram * np.outer(roots, roots))[-1] / lengths
 
 
 def _centre(gram: Array, weights: Array, gain: Array) -> Array:
     """Damped Newton steps on `gain @ d + log det(I - G'DG) + sum(log d)`. They never leave its domain."""
-    for _ in range(15):
+    for _ in range(MOST_NEWTON_STEPS):
         inner = np.linalg.solve(np.eye(len(gram)) - gram * weights, gram) * weights
         gradient = gain * weights - np.diag(inner) + 1
         step = np.linalg.solve(inner * inner.T + np.eye(len(gram)), gradient)

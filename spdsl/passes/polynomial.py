@@ -8,7 +8,7 @@ import numpy as np
 from spdsl.base.arrays import Array
 from spdsl.conic.affine import Affine
 
-MOST_GROUPS = 8
+MOST_GROUPS = 8  # beyond this they are joined, or a long sum would handle each at every term
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,6 @@ import numpy as np
 
 from spdsl.base.arrays import (
     EPS,
-    LEAST_DIVISOR,
     NO_INDEX,
     ROUNDING,
     Array,
@@ -16,6 +15,7 @@ from spdsl.base.arrays import (
     dense,
     group_sums,
     peak,
+    safe_norms,
     times,
     triangular_factor,
 )
@@ -245,7 +245,7 @@ class Quadratic:
         if not isinstance(self.factor, np.ndarray) or self.diagonal.all():
             return 1.0
         columns = self.factor[:, self.diagonal == 0]
-        values = np.linalg.svd(columns / np.maximum(np.linalg.norm(columns, axis=0), LEAST_DIVISOR), compute_uv=False)
+        values = np.linalg.svd(columns / safe_norms(columns, axis=0), compute_uv=False)
         return float(values[values > ROUNDING].min(initial=1.0))
 
     @property

@@ -19,7 +19,7 @@ from spdsl.passes.units import typical_sizes
 FAR_FROM_BINDING = 0.5  # the share of its limit that a point may use of a constraint that is set aside
 FAR_AT_A_GUESS = 0.15  # the same for a point that is only of a likely size
 FAR_FOR_A_SOLE_LIMIT = 0.05  # the same where it alone bounds an entry under `card`, and so gives a count its bound
-MOST_LIMITS = 50
+MOST_LIMITS = 50  # each is tested by itself, so more would hold up the solve
 
 Limit = tuple[str, int]  # a kind of constraint, and its number
 

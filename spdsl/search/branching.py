@@ -11,6 +11,7 @@ from spdsl.search.contract import NodeBound
 from spdsl.search.node import Change
 
 DOWN, UP = 0, 1
+LEAST_RATE = 1e-6  # of the largest usual rate, so that a side that has never risen is still ranked by distance
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,7 @@ class PseudoCosts:
         """The expected rise on each side. A choice with no history is taken to be like the rest."""
         usual = self._totals[:, :1] / np.maximum(self._totals[:, 1:], LEAST_DIVISOR)
         rises, distances = self._rises[:, open_choices.places], self._distances[:, open_choices.places]
-        usual += 1e-6 * (usual.max() or 1.0)
+        usual += LEAST_RATE * (usual.max() or 1.0)
         rates = np.where((distances > 0) & ~open_choices.estimated, rises / np.maximum(distances, LEAST_DIVISOR), usual)
         # An entry's size says as much as its history, which was made beside other entries.
         return open_choices.distances * np.where(open_choices.switches, np.sqrt(rates * usual), rates)

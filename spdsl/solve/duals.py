@@ -26,7 +26,7 @@ from spdsl.solve.problem import Problem
 from spdsl.syntax import tree
 
 ACCURACY = 1e-8  # of the objective; a multiplier of a curved model is good to about the root of this
-USABLE = 1e-5
+USABLE = 1e-5  # the relative error above which a solve's multipliers are not reported
 ZERO = 1e-9  # an objective of the normal form below this has no relative gap to ask for
 NOISE = 1e-7  # of the objective: a constraint whose whole size is worth less than this does not bind
 

@@ -101,8 +101,8 @@ class Spins:
         is_free = np.append(False, lower < upper)
         sign = np.append(1.0, np.where(upper < self.form.upper[self.unknowns], -1.0, 1.0))
         kept, fixed = np.append(0, np.flatnonzero(is_free)), sign * ~is_free
-        matrix, pull = self.matrix[np.ix_(kept, kept)], self.matrix @ fixed
-        matrix[0, 1:] = matrix[1:, 0] = pull[kept[1:]]
+        matrix, field = self.matrix[np.ix_(kept, kept)], self.matrix @ fixed
+        matrix[0, 1:] = matrix[1:, 0] = field[kept[1:]]
         rows = self.dense_rows[:, kept]
         rows[:, 0] = self.dense_rows @ fixed
         return Subproblem(
@@ -110,7 +110,7 @@ class Spins:
             place=np.cumsum(is_free) * is_free,
             sign=sign,
             matrix=matrix,
-            constant=self._objective[1] + float(pull @ fixed),
+            constant=self._objective[1] + float(field @ fixed),
             rows=rows,
             slack=self.slack[: len(rows)],
             is_equation=np.arange(len(rows)) < self.equations,

@@ -22,6 +22,9 @@ LOOK_EFFORT = 2e-9  # at one spin, or one coefficient of a row, for one flip
 JUDGING = 3e-4  # effort
 PRICE_STEP = 1.1  # for each flip; slower would leave the walk stranded among broken rows
 FRESH_STARTS = 0.3  # of the walks start anywhere, and the rest near the best point
+MOST_TURNED = 0.3  # of the best point's spins, for a start near it
+LEAST_PRICE, MOST_PRICE = 1e-6, 1e6  # times the usual price, so that it can soon come back
+LEAST_GAIN = 1e-9  # of the usual price; a smaller one is rounding, and lifts no bar
 
 
 class Tabu(Heuristic):
@@ -52,7 +55,7 @@ class Tabu(Heuristic):
 
     def _start(self) -> Array:
         fresh = self._least == np.inf or self.random.random() < FRESH_STARTS
-        turned = self.random.random(self.spins.count) < (0.5 if fresh else self.random.uniform(0.0, 0.3))
+        turned = self.random.random(self.spins.count) < (0.5 if fresh else self.random.uniform(0.0, MOST_TURNED))
         turned[0] = False
         return np.where(turned, -1.0, 1.0) * (1.0 if fresh else self._best)
 
@@ -89,7 +92,9 @@ def _walk(matrix: Array, entries: tuple[Array, Array, Array], room: Array, spins
         if broken == 0 and value < least:
             best[:], least = spins, value
         price = (
-            min(price * PRICE_STEP, 1e6 * usual_price) if broken > 0 else max(price / PRICE_STEP, 1e-6 * usual_price)
+            min(price * PRICE_STEP, MOST_PRICE * usual_price)
+            if broken > 0
+            else max(price / PRICE_STEP, LEAST_PRICE * usual_price)
         )
         damage[:] = 0.0
         for at in range(len(vals)):
@@ -100,7 +105,8 @@ def _walk(matrix: Array, entries: tuple[Array, Array, Array], room: Array, spins
             spin = spin + 1 if spin + 1 < count else 1
             rise = -4 * spins[spin] * field[spin]
             if rise + price * damage[spin] < lowest and (
-                free_at[spin] <= flip or (value + rise < least - 1e-9 * usual_price and broken + damage[spin] <= 0)
+                free_at[spin] <= flip
+                or (value + rise < least - LEAST_GAIN * usual_price and broken + damage[spin] <= 0)
             ):
                 chosen, lowest = spin, rise + price * damage[spin]
         value -= 4 * spins[chosen] * field[chosen]

@@ -20,9 +20,9 @@ FEWEST_IN_ENGINE = 30  # spins; below this the conic form is quick, and more acc
 MOST_IN_TRIANGLES = 110  # two-valued unknowns; they have nearly a million triangle inequalities
 SIGNS = np.array([[1, 1, 1], [-1, 1, 1], [1, -1, 1], [1, 1, -1]])
 ACCURACY, ACCURACY_WITH_EQUATIONS = 1e-4, 1e-3  # what single precision reaches
-ROUNDS, ITERATIONS = 60, 300
-NEW_PER_SPIN = 10
-STAGE = 6  # rounds, after which the equations pull twice as hard
+ROUNDS, ITERATIONS = 60, 300  # of separation at most, and of descent in each
+NEW_PER_SPIN = 10  # triangles in a round, the most broken first; each slows every step
+STAGE = 6  # rounds, after which the equations weigh twice as much
 ROOM = 0.05  # a triangle with more than this is let go
 
 
@@ -68,7 +68,7 @@ class TriangleEngine(Relaxator):
             cuts.members[:, :3], cuts.signs[:, :3] = triples[new // len(SIGNS)], SIGNS[new % len(SIGNS)]
             descent.cuts, used = descent.cuts[kept] + cuts, np.append(used[kept], new)
             if len(problem.rows) and done % STAGE == 0:  # equations leave no interior, so multipliers alone are slow
-                descent = Descent(problem, descent.unit, descent.iterate(), random, pull=2 ** (done / STAGE))
+                descent = Descent(problem, descent.unit, descent.iterate(), random, weight=2 ** (done / STAGE))
         solved.point = self.spins.point(gram[0].clip(-1, 1)[problem.place] * problem.sign)
         return solved
 

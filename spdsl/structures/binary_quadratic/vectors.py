@@ -17,7 +17,7 @@ from spdsl.structures.binary_quadratic.cuts import SINGLE, Cuts, separated
 from spdsl.structures.binary_quadratic.spins import Subproblem
 
 COLUMNS = 4.5  # times the root of the count of spins; with fewer, the dual point stays far from the primal value
-MOST_COLUMNS = 96
+MOST_COLUMNS = 96  # a step's cost grows with them
 JOLT = 1e-3  # at each node, so that columns that the parent had no use for come back
 STEP, MOMENTUM = SINGLE(2.0), SINGLE(0.9)  # the step is over the stiffness; from 3.8 it would diverge
 DUAL_STEP = SINGLE(0.07)  # past `1 - MOMENTUM` the circling no longer dies down
@@ -26,6 +26,8 @@ DUAL_STEP = SINGLE(0.07)  # past `1 - MOMENTUM` the circling no longer dies down
 CUT_PENALTY, EQUATION_PENALTY, INEQUALITY_PENALTY = SINGLE(0.5), SINGLE(0.2), SINGLE(15.0)
 CUT_STIFFNESS, ROW_STIFFNESS = 0.15, 5.0
 PIECE_EFFORT = 0.03  # between looks at the clock
+FADED = 1e-20  # a smaller multiplier is set to zero, or it would fade into the slow subnormal numbers
+POWER_STEPS = 8  # the stiffness need only be rough
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +47,9 @@ class Iterate:
 
 class Descent:
     def __init__(
-        self, problem: Subproblem, unit: float, start: Iterate, random: np.random.Generator, pull: float = 1.0
+        self, problem: Subproblem, unit: float, start: Iterate, random: np.random.Generator, weight: float = 1.0
     ) -> None:
-        """`pull` is the weight of the equations' squares."""
+        """`weight` is that of the equations' squares."""
         self.problem, self.unit, self.start, self.random = problem, unit, start, random
         self._lengths = np.maximum(np.linalg.norm(problem.rows[:, 1:], axis=1, keepdims=True), 1.0)
         if len(problem.rows) > 1:  # rows that point the same way share their penalty
@@ -55,7 +57,7 @@ class Descent:
         self.rows = np.ascontiguousarray(problem.rows / self._lengths, SINGLE)
         # The equations' squares are 0 at any point, and draw the vectors to them.
         squares = self.rows.T @ (self.rows * problem.is_equation[:, None])
-        self.matrix = (problem.matrix / unit + pull * squares).astype(SINGLE)
+        self.matrix = (problem.matrix / unit + weight * squares).astype(SINGLE)
         self._diagonal = self.matrix.diagonal().astype(float)
         np.fill_diagonal(self.matrix, 0.0)
         self._stiffness = _stiffness(self.matrix) + ROW_STIFFNESS * (self.rows**2).sum(axis=0)
@@ -69,12 +71,13 @@ class Descent:
         """One round. It yields the effort of each piece."""
         cuts, sizes, (side, columns) = self.cuts, self.cuts.sizes, self.vectors.shape
         self._means = np.zeros(side, SINGLE), np.zeros(len(cuts), SINGLE), np.zeros_like(self.rows)
-        self._products[np.abs(self._products) < 1e-20] = 0  # or they would fade into the slow subnormal numbers
+        self._products[np.abs(self._products) < FADED] = 0
         load = np.bincount(cuts.members[cuts.signs != 0], minlength=side)
         motion = self.vectors, self._velocity, (self._stiffness + CUT_STIFFNESS * load).astype(SINGLE)
         linear = self.rows, self.problem.is_equation, self._products
         # Weights that fade at both ends cancel more of the circling than equal ones do.
         shares = np.arange(1, iterations + 1, dtype=SINGLE) * np.arange(iterations, 0, -1, dtype=SINGLE)
+        # Effort: an iteration's matrix products, and its pass over each cut's pairs.
         each = 2e-6 + side**2 * (6e-10 + 3e-11 * (columns + 2 * len(self.rows))) + 6e-10 * float(sizes @ sizes)
         for piece in np.array_split(shares / shares.sum(), min(iterations, 1 + int(iterations * each / PIECE_EFFORT))):
             inequalities = cuts.members, cuts.signs, sizes, cuts.multipliers
@@ -110,7 +113,7 @@ def _stiffness(matrix: Array) -> Array:
     """A diagonal that is about as large as the matrix, in the semidefinite order."""
     norms = np.linalg.norm(matrix, axis=1) + SINGLE(0.1)
     probe = np.cos(np.arange(len(matrix), dtype=SINGLE)) + 1
-    for _ in range(8):
+    for _ in range(POWER_STEPS):
         probe = (matrix @ (probe / np.linalg.norm(probe))) / norms + SINGLE(1e-9)
     return norms * max(np.linalg.norm(probe), 1.0)
 
@@ -139,12 +142,12 @@ def _descend(
             total = SINGLE(0)
             for at in range(ends[cut], ends[cut + 1]):
                 total += pair_signs[at] * flat_gram[cells[at]]
-            pull = max(multipliers[cut] - CUT_PENALTY * (SINGLE(0.5) + total / SINGLE(sizes[cut] - 1)), SINGLE(0))
-            multipliers[cut] += DUAL_STEP * (pull - multipliers[cut])
-            means[1][cut] += share * pull
-            if pull > 0:
+            trial = max(multipliers[cut] - CUT_PENALTY * (SINGLE(0.5) + total / SINGLE(sizes[cut] - 1)), SINGLE(0))
+            multipliers[cut] += DUAL_STEP * (trial - multipliers[cut])
+            means[1][cut] += share * trial
+            if trial > 0:
                 for at in range(ends[cut], ends[cut + 1]):
-                    flat_taken[cells[at]] += pair_signs[at] * pull
+                    flat_taken[cells[at]] += pair_signs[at] * trial
         for i in range(side):
             for j in range(side):
                 priced[i, j] = matrix[i, j] - taken[i, j] - taken[j, i]
@@ -177,10 +180,10 @@ def _row_factors(images: Array, is_equation: Array, products: Array) -> Array:
         for way, sign in enumerate((SINGLE(1), SINGLE(-1))):
             for spin in range(1, 0 if is_equation[row] else side):
                 value = (images[row, 0] + sign * images[row, spin]) / SINGLE(side)
-                pull = max(products[way, row, spin] - INEQUALITY_PENALTY * value, SINGLE(0))
-                products[way, row, spin] += DUAL_STEP * (pull - products[way, row, spin])
-                factors[row, 0] += pull
-                factors[row, spin] += sign * pull
+                trial = max(products[way, row, spin] - INEQUALITY_PENALTY * value, SINGLE(0))
+                products[way, row, spin] += DUAL_STEP * (trial - products[way, row, spin])
+                factors[row, 0] += trial
+                factors[row, spin] += sign * trial
     return factors
 
 

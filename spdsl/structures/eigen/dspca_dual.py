@@ -17,6 +17,8 @@ from spdsl.structures.eigen.covariance import Covariance
 from spdsl.structures.eigen.eigenpairs import ENTRY_SECONDS, begin, is_below, projected, top_eigenpairs
 
 MOST_COUPLED = 4000  # rows of S - U that are decomposed together
+CANCELLING_ROUNDS = 6  # clipping undoes part of each; any U within the level is valid
+LEAST_FREE = 1e-9  # of x's squared length, for a row whose entries are all clipped
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,10 +87,10 @@ def filled(entries: Array, certificate: DspcaDual, level: float) -> Array:
     dual = np.clip(entries, -level, level)
     np.fill_diagonal(dual, level)
     cross, target = dual[inside:, :inside], entries[inside:, :inside] @ x
-    for _ in range(6):
+    for _ in range(CANCELLING_ROUNDS):
         excess = target - cross @ x
         free = np.sign(excess)[:, None] * np.sign(x) * cross < level
-        cross += (excess / np.maximum(free @ x**2, 1e-9))[:, None] * x
+        cross += (excess / np.maximum(free @ x**2, LEAST_FREE))[:, None] * x
         np.clip(cross, -level, level, out=cross)
     dual[:inside, inside:] = cross.T
     dual[:inside, :inside] = (certificate.block + certificate.block.T) / 2

@@ -100,6 +100,7 @@ class DspcaEngine(_Engine):
         self.applies = sphere.l1_limit >= 1 and (
             given.orthogonal is None or given.orthogonal.any(axis=1).sum() <= MOST_COUPLED
         )
+        # Effort: the steps on a working set, which stops growing, and passes over the whole matrix.
         self.setup_effort = 2e-3 + min(1.0, 2e-8 * side**2) + 1e-9 * side**2
 
     def _to_form(self, value: float, dual: DspcaDual) -> Bound:

@@ -14,6 +14,7 @@ from spdsl.structures.least_squares.relaxator import MOST_STACKED, MOST_SUSPECTS
 from spdsl.structures.least_squares.subsets import HANDED_BACK, IN, OPEN, OUT, STOPPED, Question
 
 INTERPRETED_ENTRIES = 20_000  # a replay that updates fewer is not worth loading Numba for
+MARGIN = 1e-13  # of its terms, taken off a bound for rounding
 
 
 class SubsetChecker:
@@ -53,7 +54,7 @@ def check_residual(squares: Squares, box: Box, certificate: Certificate) -> Chec
         raise ValueError("the model is no ridge regression")
     gains = np.sort(np.maximum(np.square(residual @ problem.matrix) / problem.ridge - problem.penalty, 0.0))[::-1]
     taken = gains[: problem.budget].sum()
-    value = residual @ (2 * problem.target - residual) - taken - 1e-13 * (problem.target @ problem.target + taken)
+    value = residual @ (2 * problem.target - residual) - taken - MARGIN * (problem.target @ problem.target + taken)
     return Checked(Bound(squares.rest.const[0] + squares.unit * value, certified=not len(squares.free)))
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from spdsl.base.arrays import LEAST_DIVISOR, ROUNDING, Array, dense, peak
+from spdsl.base.arrays import ROUNDING, Array, dense, peak, safe_norms
 from spdsl.conic.affine import Affine
 from spdsl.conic.duality import Bound
 from spdsl.passes.form import Box, NormalForm, QuadraticRow
@@ -128,9 +128,7 @@ class Squares:
         columns = columns if (roots == 1).all() else columns * roots[:, None]
         if len(self.free):
             others = self.weighted(self.free)[:, :-1]
-            left, values, _ = np.linalg.svd(
-                others / np.maximum(np.linalg.norm(others, axis=0), LEAST_DIVISOR), full_matrices=False
-            )
+            left, values, _ = np.linalg.svd(others / safe_norms(others, axis=0), full_matrices=False)
             basis, extra = left[:, values > ROUNDING], len(others) - len(columns)
             whole, target = np.pad(columns, ((0, extra), (0, 0))), np.pad(target, (0, extra))
             columns, target = whole - basis @ (basis.T @ whole), target - basis @ (target @ basis)
@@ -228,11 +226,7 @@ def _equations(form: NormalForm) -> Affine:
 def _stiffness(rows: Array, target: Array, curvature: Array, penalty: float) -> Array:
     """A weight for each equation, which is the same in any units."""
     curved = curvature > 0
-    unit = (
-        np.sqrt(np.where(curved, curvature, np.inf))
-        if curved.any()
-        else np.maximum(np.linalg.norm(rows, axis=0), LEAST_DIVISOR)
-    )
+    unit = np.sqrt(np.where(curved, curvature, np.inf)) if curved.any() else safe_norms(rows, axis=0)
     lengths = np.linalg.norm(rows / unit, axis=1)
     weights = np.divide(1.0, lengths**2, out=np.zeros(len(rows)), where=lengths > 1e-150)
     return weights * (STIFFNESS if curved.any() else penalty / (MISFIT * (weights @ target**2 or 1.0)))

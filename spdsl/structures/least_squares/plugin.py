@@ -25,6 +25,7 @@ MOST_KICKED = 0.5  # of a support's columns are exchanged at random, to leave a 
 FRESH_STARTS = 0.2  # of the kicks may replace the whole support, or the walk would never leave its valley
 ACCEPTED_RISE = 0.02  # a start that ends this much worse is still walked on from
 EXACT_SHARE, INEXACT_SHARE = 0.15, 0.05  # of the effort; less where the model may refuse its points
+STAYS = 0.9  # of the time after a poor kick, the walk stays where it was; otherwise it returns to the best
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +113,6 @@ class Stepwise(Heuristic):
                 found
                 if found.value <= self._best.value * (1 + ACCEPTED_RISE)
                 else current
-                if random.random() < 0.9
+                if random.random() < STAYS
                 else self._best
             )

@@ -22,6 +22,8 @@ WITHIN_ROUNDING = 1e-12  # of each entry's terms: how exact such a combination m
 MOST_TESTED = 200  # columns tested for that at one node
 SHARP_ENOUGH = 1e-7  # the share of a support's value that its bound may lose before rational arithmetic takes over
 MOST_RATIONAL = 30, 5e6  # columns, and products in their Gram matrix
+LEAST_SHARE, MOST_SHARE = 1e-13, 1e-5  # of the Gram matrix is given up for rounding; any share is valid
+SAME_MARK, LEAST_MARK = 1e-10, 1e-8  # columns whose products with one probe agree, and are not zero, may be twins
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,7 @@ class Projector:
         # ||C z + error||^2 >= (1 - share) ||C z||^2 - ||error||^2 / share, for any share.
         count = remaining + 1
         share = caution * float(
-            np.clip(np.median(errors / np.maximum(lengths, LEAST_DIVISOR)) * count**0.5, 1e-13, 1e-5)
+            np.clip(np.median(errors / np.maximum(lengths, LEAST_DIVISOR)) * count**0.5, LEAST_SHARE, MOST_SHARE)
         )
         gram = (rest.T @ rest) * (1 - share)
         lowered = count * (errors**2 / share * caution**2 + caution * EPS * (sum(rest.shape) + 8) * lengths**2)
@@ -113,7 +115,7 @@ class Projector:
         rest, _, free, _ = self._projected(self._units[0], squares.free, counted)
         marks = np.abs(np.cos(np.arange(len(rest)) ** 2.0) @ rest) / np.maximum(np.linalg.norm(rest, axis=0), VANISHING)
         order = np.argsort(marks, kind="stable")
-        for at in np.flatnonzero((np.diff(marks[order]) < 1e-10) & (marks[order][1:] > 1e-8))[:MOST_TESTED]:
+        for at in np.flatnonzero((np.diff(marks[order]) < SAME_MARK) & (marks[order][1:] > LEAST_MARK))[:MOST_TESTED]:
             first, second = np.sort(counted[order[at : at + 2]])
             both = self._depends(np.append(free, first), second), self._depends(np.append(free, second), first)
             if None not in both:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from spdsl.base.arrays import LEAST_DIVISOR, Array
+from spdsl.base.arrays import LEAST_DIVISOR, Array, safe_norms
 from spdsl.base.clock import check_time
 from spdsl.base.jit import kernel
 from spdsl.base.precise import product
@@ -60,7 +60,7 @@ def change_for(squares: Squares, remainder: Remainder, part: Array) -> Change:
 def fitted(squares: Squares, chosen: Array) -> Array:
     """The least-squares point on these columns. A near fit is refined, since rounding would be much of its residual."""
     own = squares.weighted(chosen)
-    unit = np.maximum(np.linalg.norm(own[:, :-1], axis=0), LEAST_DIVISOR)
+    unit = safe_norms(own[:, :-1], axis=0)
     columns, values = own[:, :-1] / unit, np.append(np.zeros(len(chosen)), -1.0)
     values[:-1] = np.linalg.lstsq(columns, own[:, -1], rcond=RESOLUTION)[0] / unit
     equations = slice(len(squares.target) - squares.equations, len(squares.target))
@@ -83,6 +83,7 @@ class SubsetRelaxator(Relaxator):
         self.exact = self.refits = squares.exact
         height, width = squares.matrix.shape
         height += int(np.count_nonzero(squares.ridge))
+        # Effort: one QR factorisation.
         self.setup_effort = 1e-10 * height * width * min(height, width)
         self._most_share = SHARES[0]
         self._started = False
@@ -93,6 +94,7 @@ class SubsetRelaxator(Relaxator):
         self._started = True
         chosen, candidates, offset = squares.at_node(box)
         goal, height = squares.goal(box, candidates, offset, request.target), self.projector.height
+        # Effort: projecting the chosen columns out of each other, and out of the candidates.
         effort += height * (len(chosen) + 5) * (3e-10 * len(chosen) + 2e-10 * len(candidates))
         if (remaining := goal.remaining) == 0:
             certificate = {"enough": request.cutoff - offset if squares.limit is None else goal.level}
@@ -108,6 +110,7 @@ class SubsetRelaxator(Relaxator):
             return solved
         remainder = self.projector.remainder(chosen, candidates, remaining)
         size = len(remainder.columns)
+        # Effort: the candidates' Gram matrix.
         effort += 6e-11 * size**2 * (height + 100)
         solved = NodeBound(effort=effort, bound=Bound(offset, certified=True), certificate={})
         solved.priorities = self._priorities(remainder)

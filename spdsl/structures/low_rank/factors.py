@@ -165,6 +165,7 @@ class FactorDescent:
         grams = (weights @ (other[:, first] * other[:, second]))[:, packed]
         grams[:, np.arange(rank), np.arange(rank)] = grams.diagonal(0, 1, 2) * (1 + 64 * EPS) + added
         self.spend(len(first))
+        # Effort: a small factorisation for each row.
         self.meter.effort += 4 * CALL_EFFORT + len(grams) * (2e-7 + 1.5e-8 * rank**2) * (1 + 2 * repeated)
         if not repeated:
             return lambda rows: np.linalg.solve(grams, rows[:, :, None])[:, :, 0]
@@ -339,6 +340,7 @@ def _leading(
             right = eigsh(gram, count, tol=LANCZOS_TOLERANCE, v0=np.cos(np.arange(width)))[1]
         except ArpackError:  # as when nothing is left outside; a rough guess then does no harm
             right = gram @ np.random.default_rng(0).standard_normal((width, count))
+        # Effort: Lanczos's usual number of products.
         meter.effort += (60 + 6 * count) * (4 * CALL_EFFORT + 3 * SPARSE_EFFORT * len(problem.places))
     right = np.linalg.qr(right[:, : -count - 1 : -1])[0]
     left, values, turn = np.linalg.svd(outside(matrix @ right), full_matrices=False)

@@ -21,6 +21,8 @@ ROOMS, INTERIOR_STEPS = (2e-2, 4e-3, 5e-4), 30  # least eigenvalues that are tri
 FAINT = 1e-5  # of X: a dual this small is zero
 # For each multiplication in either decomposition, and for a step of any size.
 SVD_EFFORT, EIGEN_EFFORT, STEP_EFFORT = 3e-10, 1.6e-10, 2e-4
+MOST_CHANGE, LEAST_CHANGE = 10.0, 0.1  # of the step at one rebalancing
+BALANCED_FROM, BALANCED_TO = 0.4, 2.5  # within these it stays, since a change loses Anderson's history
 
 
 def step_effort(problem: Completion) -> float:
@@ -72,8 +74,8 @@ class Splitting:
         apart = float(np.linalg.norm(self.drift)) / sizes[0]
         if self.problem.semidefinite:  # its violations are measured against one diagonal entry, not against all
             apart *= np.sqrt(len(spectral))
-        change = float(np.clip(np.sqrt(apart / (moved + TINY)), 0.1, 10.0))
-        if not 0.4 < change < 2.5:
+        change = float(np.clip(np.sqrt(apart / (moved + TINY)), LEAST_CHANGE, MOST_CHANGE))
+        if not BALANCED_FROM < change < BALANCED_TO:
             self.state, self.step = spectral + scaled / change, self.step * change
             self.anderson.forget()
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spdsl.base.arrays import LEAST_DIVISOR, Array
+from spdsl.base.arrays import Array, safe_norms
 from spdsl.base.clock import Deadline
 
 CHECK_EVERY = 10  # steps; a check sorts the entries three times
@@ -58,7 +58,7 @@ def solve(matrix: Array, target: Array, start: Array, accuracy: float, deadline:
     """`start` is a sparse guess. None if the rows are dependent, which the conic path deals with."""
     from scipy.linalg import solve_triangular
 
-    lengths = np.maximum(np.linalg.norm(matrix, axis=1), LEAST_DIVISOR)
+    lengths = safe_norms(matrix, axis=1)
     try:
         factor = np.linalg.cholesky((matrix @ matrix.T) / np.outer(lengths, lengths))
     except np.linalg.LinAlgError:

@@ -9,7 +9,7 @@ from spdsl.passes.diagonal import largest_weights
 KEPT_BACK = 1e-3  # of what could be taken, so that the rest is definite beyond doubt
 MOST_TUNED = 420  # columns whose entries are optimised; the others seldom enter a relaxation
 SPREAD = 0.5  # of the even diagonal stays with those others, or they would all enter it
-INVERSE_STEPS = 12
+INVERSE_STEPS = 12  # of inverse iteration; the estimate is tested afterwards, so it may be rough
 UNDERESTIMATES = (0.85, 0.5, 0.05)  # of an estimate of the least eigenvalue, tried in turn
 LEAST_PIVOT = 1e-5  # of a unit diagonal's factor; below this there is nothing worth taking
 

@@ -127,6 +127,7 @@ def solve(
         add_multiple(pairs.dual, length, pairs.dual_step, total)
     if steps:
         drop_costs(system.matrix, size, x, costs, system.scratch)
+    # Effort: a step's passes over the vectors and the data, and its factorisation; then the Gram matrices formed.
     each_step = 2e-6 + 6e-8 * total + 2e-8 * height + 8e-10 * count * height + size**2 * (6e-9 + 1.5e-11 * size)
     return conjugates, (steps + 1) * each_step + formed * count * folded * (6e-10 + 4e-11 * count)
 

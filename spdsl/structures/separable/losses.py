@@ -6,10 +6,13 @@ hinge, quantiles, Huber's loss, and with an infinite end, a constraint. The othe
 
 import math
 
+from spdsl.base.arrays import LEAST_DIVISOR
 from spdsl.base.jit import helper
 
 KINKED, SQUARE, LOGISTIC, EXPONENTIAL = 0, 1, 2, 3
 LARGEST_EXPONENT = 600.0  # exp overflows at 709, and its values are still to be summed
+# A step may move a loss's argument by so much, and by this share of its distance from where the curvature is large.
+LOGISTIC_REACH, EXPONENTIAL_REACH, REACH_SHARE = 2.5, 2.0, 0.8
 
 
 @helper
@@ -47,9 +50,9 @@ def conjugate(kind: int, weight: float, v: float) -> float:
 def safe_step(kind: int, t: float, change: float) -> float:
     """The share of a Newton step over which the loss's curvature can be trusted not to grow by much."""
     if kind == LOGISTIC and change * t <= 0:
-        return (2.5 + 0.8 * abs(t)) / max(abs(change), 1e-300)
+        return (LOGISTIC_REACH + REACH_SHARE * abs(t)) / max(abs(change), LEAST_DIVISOR)
     if kind == EXPONENTIAL and change > 0:
-        return (2.0 + 0.8 * max(-t, 0.0)) / change
+        return (EXPONENTIAL_REACH + REACH_SHARE * max(-t, 0.0)) / change
     return 1.0
 
 

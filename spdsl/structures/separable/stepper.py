@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from spdsl.base.arrays import LEAST_DIVISOR, Array
+from spdsl.base.arrays import LEAST_DIVISOR, Array, safe_norms
 from spdsl.base.clock import Deadline
 from spdsl.structures.least_squares.regression import Regression, neighbours, single_moves, stepwise
 from spdsl.structures.separable.subset_problem import Subset, SubsetProblem
@@ -174,7 +174,5 @@ def _solution(columns: Array, ridges: Array, right_side: Array) -> Array:
 
 
 def _basis(columns: Array) -> Array:
-    left, values, _ = np.linalg.svd(
-        columns / np.maximum(np.linalg.norm(columns, axis=0), LEAST_DIVISOR), full_matrices=False
-    )
+    left, values, _ = np.linalg.svd(columns / safe_norms(columns, axis=0), full_matrices=False)
     return left[:, values > NOTHING_LEFT]
