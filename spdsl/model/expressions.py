@@ -106,7 +106,7 @@ class Binder:
             right, span = self.bind(factor, scope), syntax.factors[0].span.to(factor.span)
             if operator == "/":
                 if not right.constant:
-                    hint = f"where it is positive, multiply by ({right.span.text}).^-1"
+                    hint = logarithms.divisor_hint(node, right)
                     raise ModelError(
                         f"a divisor must be data, but {right.span.text} depends on an unknown", right.span, hint
                     )

@@ -103,3 +103,19 @@ def product(left: Node, right: Node, span: Span) -> Node:
         if wraps(turned, atoms.NegativeLog) or wraps(right, atoms.NegativeLog):
             return algebra.total(times(turned, right, span), span)
     return plain
+
+
+def divisor_hint(numerator: Node, divisor: Node) -> str:
+    """What to write in place of a division by an unknown."""
+    text = divisor.span.text
+    if positive_terms(divisor, atoms.Exp):
+        return (
+            "write the logarithm: for p = 1 / (1 + exp(-e)), log(p) is -logistic(-e) and log(1 - p) is -logistic(e); "
+            "for a softmax it is e[i] - log_sum_exp(e)"
+        )
+    if numerator.constant:
+        return f"where it is positive, multiply by ({text}).^-1"
+    return (
+        f"if scaling the unknowns leaves the ratio as it is, maximise {numerator.span.text} subject to {text} <= 1, "
+        "with no other constraint on the scale, and rescale the answer; in a constraint, multiply through"
+    )

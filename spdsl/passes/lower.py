@@ -166,7 +166,7 @@ class Lowering:
         if isinstance(atom, atoms.Nonzero):
             return Polynomial(self._counted(node, atom, argument))
         rows = self._argument(node, atom, argument)
-        if isinstance(atom, atoms.LogSumExp) and (pairs := _against_constants(atom, rows)):
+        if isinstance(atom, atoms.LogSumExp) and (pairs := against_constants(atom, rows)):
             logistic = atoms.Logistic(np.arange(atom.count), atom.count)
             return Polynomial(self._above(node, logistic, pairs[0] - pairs[1]) + pairs[1])
         return Polynomial(self._above(node, atom, rows))
@@ -242,10 +242,10 @@ class Lowering:
             function = Quadratic.of(Polynomial(Affine.constant(0.0), argument[np.array([row])].products))
             require_finite(function.is_finite(), node.span)
             if function.squares is None:
-                raise ModelError(
-                    f"a quadratic inside {node.span.text} must bend the same way as it does",
-                    hint="give the quadratic a variable, and tie the two by a constraint",
-                )
+                hint = "give the quadratic a variable, and tie the two by a constraint"
+                if isinstance(atom, atoms.Maximum):
+                    hint += "; for a capped loss min(e^2, c), minimise (e - o)^2 + c * card(o) with a new unknown o"
+                raise ModelError(f"a quadratic inside {node.span.text} must bend the same way as it does", hint=hint)
             rest = function.squares[1]
             above = Affine.of(unknowns.add(1, -np.inf if rest.count or rest.const[0] < 0 else 0.0, owner=node))
             self.quadratics.append(QuadraticRow(function.plus(-above), False, node.span.text))
@@ -267,7 +267,7 @@ def require_finite(finite: bool, span: Span) -> None:
         raise ModelError("this depends on a missing or infinite value, or its numbers overflow", span, hint)
 
 
-def _against_constants(atom: atoms.Atom, rows: Affine) -> tuple[Affine, Array] | None:
+def against_constants(atom: atoms.Atom, rows: Affine) -> tuple[Affine, Array] | None:
     """If each group is a pair that holds a constant: the other entries, and those constants."""
     if not (np.bincount(atom.groups, minlength=atom.count) == 2).all():
         return None
