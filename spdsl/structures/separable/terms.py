@@ -8,6 +8,7 @@ from spdsl.base.arrays import NO_INDEX, Array
 from spdsl.conic.affine import Affine
 from spdsl.model import atoms
 from spdsl.passes.form import Epigraph, NormalForm
+from spdsl.passes.lower import against_constants
 from spdsl.passes.tidy import appearances
 from spdsl.structures.separable.losses import EXPONENTIAL, KINKED, LOGISTIC
 
@@ -44,14 +45,20 @@ class Terms:
 def atom_terms(form: NormalForm) -> tuple[list[Terms], Affine, list[Epigraph]]:
     """The atoms that stand only in the objective, as losses; the objective's linear part without them; and the rest."""
     elsewhere = (appearances(form) > 1) | form.mask(form.inequalities.variables) | np.isfinite(form.upper)
-    terms, linear, others = [], form.objective.linear, []
+    terms, linear, others = [], form.objective.linear, list[Epigraph]()
     for each in form.epigraphs:
         weights = form.cost[each.output]
-        found = None if elsewhere[each.output].any() or not weights.any() else _losses(each, weights)
+        if elsewhere[each.output].any() or not weights.any():
+            found = None
+        elif (found := _losses(each, weights)) is None:
+            for inner in others:
+                if not elsewhere[inner.output].any() and (found := _squared_hinges(each, weights, inner)):
+                    others.remove(inner)
+                    break
         if found is None:
             others.append(each)
         else:
-            terms.append(found[0][np.flatnonzero(weights > 0)])
+            terms.append(found[0] if (weights > 0).all() else found[0][np.flatnonzero(weights > 0)])
             linear = linear.without(form.mask(each.output)) + found[1]
     return terms, linear.merged(), others
 
@@ -103,6 +110,19 @@ def _losses(epigraph: Epigraph, weights: Array) -> tuple[Terms, Affine] | None:
     if type(atom) is atoms.Exp:
         return Terms.of(rows[order], EXPONENTIAL, weights, 0.0, np.inf), nothing
     return None
+
+
+def _squared_hinges(squares: Epigraph, weights: Array, inner: Epigraph) -> tuple[Terms, Affine] | None:
+    """If the one atom sums the squares of the other, and that is `pos(e)`."""
+    if type(squares.atom) is not atoms.SumSquares or type(inner.atom) is not atoms.Maximum or not (weights > 0).all():
+        return None
+    hinges = squares.argument
+    if (hinges.row_counts() != 1).any() or hinges.const.any() or not np.array_equal(hinges.cols, inner.output):
+        return None
+    if (pairs := against_constants(inner.atom, inner.argument)) is None or pairs[1].any():
+        return None
+    curvatures = weights[squares.atom.groups[hinges.rows]] * hinges.vals**2
+    return Terms.of(pairs[0], KINKED, 1 / (2 * curvatures), 0.0, np.inf), Affine.constant(0.0)
 
 
 @dataclass(frozen=True, eq=False)
