@@ -18,6 +18,7 @@ from spdsl.base.jit import helper
 STOPPED, HANDED_BACK = -1, -2  # in place of a node: it and its later siblings were handed back; it alone was
 OUT, IN, OPEN = 0, 1, 2  # a column's part in what is handed back
 NODE_ENTRIES = 300  # a node's own work, counted as matrix entries
+SUSPECT_ENTRIES = 500  # and that of asking the side rows about one support; they may refuse nearly all
 
 
 class Question(NamedTuple):
@@ -63,7 +64,9 @@ def explore(
                 rest -= 1
             whole = vectors[0, 2, size - 1] if depth == 0 else whole
             least = vectors[depth, 2, rest - 1]
-        before, handed = handed, _try_few(question, stack, depth, rest, least, parts, values, handed, full)
+        before = handed
+        handed, suspects = _try_few(question, stack, depth, rest, least, parts, values, handed, full)
+        work += suspects * (SUSPECT_ENTRIES + 2 * len(question.room) * depth)
         if handed > full:
             if depth == 0:
                 return 0, full, nodes, work, 0.0
@@ -133,15 +136,18 @@ def _try_few(
     values: Array,
     handed: int,
     full: int,
-) -> int:
-    """Hand back each support that adds up to two of the first columns, and may lie below the level."""
+) -> tuple[int, int]:
+    """Hand back each support that adds up to two of the first columns, and may lie below the level.
+
+    It also returns how many pairs came that low.
+    """
     gram, lengths, correlations, columns = (
         stack.grams[depth],
         stack.vectors[depth, 0],
         stack.vectors[depth, 1],
         stack.columns[depth],
     )
-    remaining, penalty = _remaining_budget(question, least) - depth, question.penalty
+    remaining, penalty, suspects = _remaining_budget(question, least) - depth, question.penalty, 0
     room = stack.residuals[depth] + penalty * depth - question.level  # what a support must take off to get below
     if room < 0 and remaining >= 0:
         handed = _suspect(question, stack, depth, -1, -1, room, parts, values, handed)
@@ -161,9 +167,10 @@ def _try_few(
             excess = left - (correlations[j] - along * row[j]) ** 2 / apart if apart > 0 else -np.inf
             if excess <= 0 and handed <= full:
                 handed = _suspect(question, stack, depth, columns[i], columns[j], excess, parts, values, handed)
+        suspects += count
         if handed > full:
             break
-    return handed
+    return handed, suspects
 
 
 @helper
