@@ -44,6 +44,8 @@ class Choices:
         thresholds = form.inequalities[np.flatnonzero(~form.inequalities.within(form.discrete))]
         self._forcing = (~form.is_count | form.mask(thresholds.variables))[choices]  # on, it may force an entry up
         self.gratis = ~self._forcing & (form.cost[choices] == 0)  # nothing is lost by turning one on
+        rows = domains.rows
+        self._follow = bool((~rows.within(form.is_indicator) & ~rows.within(~form.is_indicator)).any())
         self.only_counts = form.objective.is_linear and bool(form.discrete[form.objective.linear.cols].all())
 
     @cached_property
@@ -56,7 +58,8 @@ class Choices:
         return group_maxima(links.indicator, values[links.variable], self.form.size, 0.0)[self.form.choices]
 
     def sizes(self, point: Array) -> Array:
-        return self.strengths(np.abs(self.form.with_least_slacks(point)) / self.refits.units)
+        ample = np.where(self.form.mask(self.form.slacks), np.inf, point)  # an engine may have left them out
+        return self.strengths(np.abs(self.form.with_least_slacks(ample)) / self.refits.units)
 
     def ranked(self, current: Assignment, needed: float = 0.0) -> Generator[Step, None, tuple[Array, Array]]:
         """The switches that are on, weakest first; and those that are off and could gain what is needed, best first."""
@@ -157,6 +160,18 @@ class Choices:
             values[others[raised]] = np.minimum(floors[raised] + steps[raised], self.upper[others[raised]])
         return values, others[np.argsort(-np.abs(shares - 0.5), kind="stable")]
 
+    def followed(self, values: Array) -> Array:
+        """The switches made to suit the other choices: those that cost nothing are on, if the rows allow it."""
+        if not self._follow:
+            return values
+        form, others = self.form, ~self.switches
+        change = Change(form.choices[others], values[others], values[others])
+        if (box := self.domains.propagated(change.applied((form.lower, form.upper)))) is None:
+            return values
+        kept = np.clip(values, box[0][form.choices], box[1][form.choices])
+        opened = np.where(self.gratis & self.switches, box[1][form.choices], kept)
+        return opened if self.domains.propagated(Change(form.choices, opened, opened).applied(box)) else kept
+
     def moved(self, values: Array, up: Sequence[Any] = (), down: Sequence[Any] = ()) -> Array:
         """With these choices one step higher, and those one step lower."""
         result, two = values.copy(), self.form.two_valued[self.form.choices]
@@ -168,7 +183,9 @@ class Choices:
 
     def grown(self, current: Assignment, random: "np.random.Generator | None" = None) -> Moves:
         """Matching pursuit on the dual: add the most attractive entry, or with `random` often one of the next."""
-        while current.refit.slopes is not None and len(off := (yield from self.ranked(current))[1]):
+        while current.refit.slopes is not None:
+            if not len(off := self._with_room(current.values, (yield from self.ranked(current))[1])):
+                break
             joining = off[min(random.geometric(GREED) - 1, len(off) - 1) if random else 0]
             found = yield from self.tried(self.moved(current.values, up=[joining]), current.refit.point)
             if found.refit.slopes is None or (
@@ -178,12 +195,22 @@ class Choices:
             current = found
         return current
 
+    def _with_room(self, values: Array, off: Array) -> Array:
+        """Those that the rows let join. Where there are several budgets, the most attractive may be in a full one."""
+        if not (self.domains.has_rows and len(off)):
+            return off
+        form = self.form
+        held = Change(form.choices, values, np.where(self.switches, self.upper, values))
+        box = self.domains.propagated(held.applied((form.lower, form.upper)))
+        return off[:0] if box is None else off[box[1][form.choices[off]] > 0]
+
     def descended(self, current: Assignment) -> Moves:
         """Move one choice, or swap two, while that gains."""
         state = self.refits.state
         while current.refit.point is not None and current.refit.value <= state.value + IN_REACH * abs(state.value):
-            found = yield from self._improved_switches(current)
-            found = found or (yield from self._first_better(current, self._steps(current)))
+            turns = [self._improved_switches(current), self._first_better(current, self._steps(current))]
+            first, second = turns[::-1] if self._follow else turns
+            found = (yield from first) or (yield from second)
             if found is None:
                 break
             current = found
@@ -202,14 +229,15 @@ class Choices:
             return None
         values, (on, off) = current.values, (yield from self.ranked(current))
         moves = [self.moved(values, down=[at]) for at in on[~self.gratis[on]][:TRIED_OUT]]
-        moves += [self.moved(values, up=[at]) for at in off[: TRIED_IN * (not self.only_counts)]]
+        moves += [self.moved(values, up=[at]) for at in self._with_room(values, off)[:TRIED_IN] if not self.only_counts]
         if (found := (yield from self._first_better(current, moves))) or self.only_counts:
             return found
         for leaving in on[:TRIED_OUT]:
             fewer = yield from self.tried(self.moved(values, down=[leaving]), current.refit.point)
             needed = fewer.refit.value - current.refit.value if fewer.refit.point is not None else 0.0
             joining = off if fewer.refit.slopes is None else (yield from self.ranked(fewer, needed))[1]
-            moves = [self.moved(fewer.values, up=[at]) for at in joining[joining != leaving][:TRIED_IN]]
+            joining = self._with_room(fewer.values, joining[joining != leaving])
+            moves = [self.moved(fewer.values, up=[at]) for at in joining[:TRIED_IN]]
             if found := (yield from self._first_better(current, moves)):
                 return found
         return None
@@ -234,5 +262,6 @@ class Choices:
             moves += [([up], [down]) for down in falling[: 2 * PAIRED] for up in rising[:PAIRED] if up != down]
         rates = slopes * form.steps
         for up, down in moves:  # a convex function lies above its tangent
-            if refit.slopes is None or not form.convex_apart_from_choices or rates[up].sum() < rates[down].sum():
-                yield self.moved(values, up, down)
+            blind = refit.slopes is None or self._follow or not form.convex_apart_from_choices
+            if blind or rates[up].sum() < rates[down].sum():
+                yield self.followed(self.moved(values, up, down))

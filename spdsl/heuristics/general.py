@@ -10,6 +10,7 @@ from spdsl.conic.duality import NO_BOUND
 from spdsl.heuristics.choices import Choices
 from spdsl.heuristics.pursuit import Pursuit
 from spdsl.heuristics.refit import Refits
+from spdsl.heuristics.stages import rounded_by_stages
 from spdsl.search.contract import Heuristic, Relaxator, Request, Step
 from spdsl.search.domains import Domains
 from spdsl.search.node import Change, SearchNode
@@ -37,6 +38,7 @@ class GeneralHeuristic(Heuristic):
         self.refits, self.domains, self.form, self.leader = refits, domains, refits.form, leader
         self.setup_effort = SETUP * refits.survey.entries
         self._favoured = np.zeros(len(self.form.choices))  # how much the relaxations have used each choice lately
+        self._staged: set[bytes] = set()  # the failed roundings that were done again by stages
 
     @cached_property
     def choices(self) -> Choices:
@@ -53,6 +55,8 @@ class GeneralHeuristic(Heuristic):
             yield from self._pursued(state, None)
         elif state.best is None and (len(self.form.choices) or not self.form.convex_apart_from_choices):
             yield from self.choices.rounded(np.zeros(self.form.size))
+            if state.best is None and len(self.form.links):
+                yield from self._pursued(state, None)
 
     def after_relaxation(self, state: State) -> Iterator[Step]:
         """What follows one relaxation: its points are rounded, and the best is improved."""
@@ -107,12 +111,17 @@ class GeneralHeuristic(Heuristic):
         sizes = np.where(self.choices.switches, self.choices.sizes(point), np.abs(point[self.form.choices]))
         self._favoured = MEMORY * self._favoured + np.sqrt(sizes / (sizes.max(initial=0.0) or 1.0))
         found = yield from self.choices.rounded(point)
+        if found.refit.value == np.inf and not state.best and (key := found.values.tobytes()) not in self._staged:
+            self._staged.add(key)
+            if relaxator := self.refits.relaxator_for_nodes():
+                found = (yield from rounded_by_stages(self.choices, point, relaxator)) or found
         if descend and found.refit.value <= state.value + PROMISING * abs(state.value):
             yield from self.choices.descended(found)
 
     def _from_best(self, state: State) -> Iterator[Step]:
         if state.best:
-            found = yield from self.choices.tried(self.choices.values_at(state.best.point), state.best.point)
+            values = self.choices.followed(self.choices.values_at(state.best.point))
+            found = yield from self.choices.tried(values, state.best.point)
             yield from self.choices.descended((yield from self.choices.grown(found)))
 
     def _roundings(self, state: State) -> Iterator[Step]:

@@ -36,6 +36,8 @@ BETTER = 1e-9  # relative: a smaller gain is not worth judging
 ZERO = 1e-7  # of the largest: a solver's entry this small does not count as used
 STRIKES = 3  # failures, beyond its successes, after which a relaxator that leaves constraints out is no longer asked
 MOST_FITTED = 200_000  # coefficients; fitting units to more takes a good part of a solve
+SLOW, CLEARLY = 0.015, 2.0  # a refit of this effort is left to a conic solver that would be so many times quicker
+MOST_CONIC_ENTRIES = 1e5  # a larger conic form is not built just to learn that
 LOCAL_TRIES = 3  # from the start, from near it, and from anywhere
 MOST_REMEMBERED = 20_000_000  # numbers
 NUDGE, KICK = 1e-3, 0.3  # in units: the noise on a start at the first try, to leave a saddle, and at the second
@@ -47,6 +49,7 @@ class Refits:
         self.state, self.survey, self.form, self.seed = state, survey, survey.form, seed
         self._strikes = {each: 0 for each in sorted(relaxators, key=lambda each: not each.exact) if each.refits}
         self.has_engine = any(each.exact for each in self._strikes)
+        self._slow: set[Relaxator] = set()  # these are asked only for proofs
         self._conics: dict[bool, Relaxator | None] = {}
         self._done: dict[bytes, Refit] = {}
 
@@ -106,11 +109,14 @@ class Refits:
             found = self.state.accepted(box[0]) if solved.bound.value < np.inf else None
             return replace(self._of(found, JUDGING), proof=(exact, solved))
         effort, proof, is_convex = 0.0, None, self.form.convex_apart_from_choices
-        for relaxator in [*(each for each, strikes in self._strikes.items() if strikes < STRIKES), None]:
+        engines = [each for each, strikes in self._strikes.items() if strikes < STRIKES]
+        for relaxator in [*(each for each in engines if not (request.point_only and each in self._slow)), None]:
             if (relaxator := relaxator or (self._conic if is_convex else None)) is None:
                 break
             solved = relaxator.bound(box, None, request)
             effort, lowest = effort + solved.effort, solved.bound.value
+            if relaxator in self._strikes and is_convex and self._conic_is_quicker(solved):
+                self._slow.add(relaxator)
             proof = (relaxator, solved) if proof is None or lowest > proof[1].bound.value else proof
             if lowest >= request.cutoff:
                 return Refit(effort, lowest, slopes=solved.slopes, proof=proof)
@@ -123,6 +129,12 @@ class Refits:
             start = solved.point if start is None else start
         refit = self._rank(box, start) if self.form.ranks else self._local(box, start)
         return replace(refit, effort=effort + refit.effort, proof=proof)
+
+    def _conic_is_quicker(self, solved: NodeBound) -> bool:
+        """An engine's dense steps do not suit hundreds of short rows. With no bound, its work is done again anyway."""
+        if solved.effort < SLOW or self.survey.entries > MOST_CONIC_ENTRIES or self._conic is None:
+            return False
+        return solved.bound.value == -np.inf or CLEARLY * self._conic.setup_effort < solved.effort
 
     def _of(self, found: Incumbent | None, effort: float, slopes: Array | None = None) -> Refit:
         return Refit(effort, found.value, found.point, found, slopes=slopes) if found else Refit(effort, slopes=slopes)

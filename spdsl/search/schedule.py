@@ -94,7 +94,7 @@ class Schedule:
         trees = [
             tree for tree in self.running if tree.nodes and tree.relaxator.branches and not tree.relaxator.searches
         ]
-        return max(trees, key=lambda tree: (tree.relaxator.exact, tree.bound.value)).relaxator if trees else None
+        return max(trees, key=lambda tree: (_is_exact(tree), tree.bound.value)).relaxator if trees else None
 
     def run(
         self, trees: Sequence[Tree], heuristics: Sequence[Heuristic], general: Callable[[], Sequence[Tree]]
@@ -180,7 +180,12 @@ class Schedule:
         if relaxator.searches:  # its bound says nothing until it ends, so it judges its own prospects
             return relaxator.share
         rivals = [each.tree for each in turns if each.tree and each.tree.relaxator.branches]
-        rivals = [each for each in rivals if each.relaxator.exact or self._hopeless or not relaxator.exact]
+        rivals = [each for each in rivals if _is_exact(each) or self._hopeless or not _is_exact(turn.tree)]
         if turn.tree.bound.value >= max((each.bound.value for each in rivals), default=-np.inf):
             return turn.share
         return turn.share * settings.TRAILING * fading
+
+
+def _is_exact(tree: Tree) -> bool:
+    """An engine that holds the whole model comes first, unless its root has left it with no bound at all."""
+    return tree.relaxator.exact and (tree.nodes == 0 or tree.bound.value > -np.inf)
