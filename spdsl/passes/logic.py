@@ -22,7 +22,10 @@ from spdsl.model.constraints import Disjunction, Proposition
 from spdsl.passes.form import Box
 from spdsl.passes.integers import in_whole_steps, whole_within
 from spdsl.passes.lower import Lowering, require_finite
+from spdsl.passes.polynomial import Polynomial
 from spdsl.passes.unknowns import Unknowns
+
+Factors = tuple[Affine, Affine]  # in each row, one of the two is zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +69,27 @@ class Cases:
         return (most <= self.rounding) & (~self.equation | (least >= -self.rounding))
 
 
-def lower_logic(disjunctions: Sequence[Disjunction], lowering: Lowering, rows: dict[str, list[Affine]]) -> None:
+def vanishing_factors(value: Polynomial, relation: str, unknowns: Unknowns) -> Factors | None:
+    """`a * b == 0` is `a == 0 or b == 0`. So is each term of a sum of nonnegative products that is at most zero."""
+    if len(value.products) != 1 or value.linear.count or value.linear.const.any():
+        return None
+    mix, left, right = value.products[0].mix, value.products[0].left, value.products[0].right
+    if right is None or not mix.count or not (mix.is_finite() and left.is_finite() and right.is_finite()):
+        return None
+    factors = left[mix.cols].merged(), right[mix.cols].merged()
+    if relation == "==" and mix.row_counts().max() == 1:
+        return factors
+    box = unknowns["lower"], unknowns["upper"]
+    rising = (mix.vals > 0).all() or (relation == "==" and (mix.vals < 0).all())
+    return factors if rising and all((each.interval(*box)[0] >= 0).all() for each in factors) else None
+
+
+def lower_logic(
+    disjunctions: Sequence[Disjunction], factors: Sequence[Factors], lowering: Lowering, rows: dict[str, list[Affine]]
+) -> None:
     """Add to the model's `rows`, which are `== 0` and `<= 0`. Those in one unknown decide some cases outright."""
     unknowns = lowering.unknowns
-    cases, count = _cases(disjunctions, lowering)
+    cases, count = _cases(disjunctions, factors, lowering)
     rows["<="].append(_hull(cases))
     box = _box(unknowns, Affine.stack([*rows["<="], *rows["=="], *(-each for each in rows["=="])]))
     cases, is_open = _undecided(cases, count, box)
@@ -95,7 +115,7 @@ def lower_logic(disjunctions: Sequence[Disjunction], lowering: Lowering, rows: d
     rows["<="].append(failing[np.flatnonzero((failing.row_counts() > 0) | (failing.const > 0))])
 
 
-def _cases(disjunctions: Sequence[Disjunction], lowering: Lowering) -> tuple[Cases, int]:
+def _cases(disjunctions: Sequence[Disjunction], factors: Sequence[Factors], lowering: Lowering) -> tuple[Cases, int]:
     """With a clause for each entry of each disjunction; and how many those are."""
     parts, alternatives, clauses = [], 0, 0
     for disjunction in disjunctions:
@@ -110,6 +130,13 @@ def _cases(disjunctions: Sequence[Disjunction], lowering: Lowering) -> tuple[Cas
                     rows = _closed(rows, ROUNDING * sizes, each, lowering.unknowns["whole"])
                 equation = np.full(len(rows), each.relation == "==")
                 parts.append((rows, equation, ROUNDING * sizes, alternatives + entries, clauses + entries))
+            alternatives += len(entries)
+        clauses += len(entries)
+    for pair in factors:
+        entries = np.arange(len(pair[0]))
+        for rows in pair:
+            equation = np.ones(len(rows), dtype=bool)
+            parts.append((rows, equation, ROUNDING * np.abs(rows.const), alternatives + entries, clauses + entries))
             alternatives += len(entries)
         clauses += len(entries)
     stacked, *rest = zip(*parts, strict=True)

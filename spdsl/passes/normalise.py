@@ -17,7 +17,7 @@ from spdsl.model.nodes import Chain, Node, Variable
 from spdsl.passes import indicators, integers, rewrite, tidy
 from spdsl.passes.domains import require_signs
 from spdsl.passes.form import NormalForm, QuadraticRow, Report, SemidefiniteRows
-from spdsl.passes.logic import lower_logic
+from spdsl.passes.logic import Factors, lower_logic, vanishing_factors
 from spdsl.passes.lower import Lowering, require_finite
 from spdsl.passes.partial import NotPartial, PartialLowering
 from spdsl.passes.polynomial import Polynomial
@@ -39,14 +39,15 @@ PASSES = (
 )
 
 
-def normalise(model: BoundModel) -> NormalForm:
+def normalise(model: BoundModel, factored: bool = False) -> NormalForm:
+    """If `factored`, a product that must be zero becomes logic. That suits a search, as the quadratic suits lifting."""
     with np.errstate(all="ignore"):  # overflow is caught, and located, by the checks for finite numbers
         form = None
         if defined := rewrite.outer_products(model):
             # Putting x * x' for X fails where X stands inside an atom or a product; then X stays an unknown.
             with suppress(ModelError):
                 form = _Collector(model, defined).collect()
-        return _tidied(form or _Collector(model, {}).collect())
+        return _tidied(form or _Collector(model, {}, factored=factored).collect())
 
 
 def normalise_partial(model: BoundModel) -> NormalForm | None:
@@ -64,9 +65,14 @@ def _tidied(form: NormalForm) -> NormalForm:
 
 class _Collector:
     def __init__(
-        self, model: BoundModel, defined: dict[Variable, tuple[Constraint, Chain]], partial: bool = False
+        self,
+        model: BoundModel,
+        defined: dict[Variable, tuple[Constraint, Chain]],
+        partial: bool = False,
+        factored: bool = False,
     ) -> None:
-        self.model, self.defined = model, defined
+        self.model, self.defined, self.factored = model, defined, factored
+        self.factors: list[Factors] = []
         self.unknowns = Unknowns()
         self.lower = PartialLowering(self.unknowns, model) if partial else Lowering(self.unknowns)
         self.rows: dict[str, list[Affine]] = {"==": [], "<=": []}
@@ -100,8 +106,9 @@ class _Collector:
                 except LimitError as error:
                     error.span = error.span or constraint.span
                     raise
+        if self.model.disjunctions or self.factors:
+            lower_logic(self.model.disjunctions, self.factors, self.lower, self.rows)
         if disjunctions := self.model.disjunctions:
-            lower_logic(disjunctions, self.lower, self.rows)
             labels = list(dict.fromkeys(each.label for each in disjunctions))
             self.history.append(f"this logic became indicators and rows, with no big-M: {'; '.join(labels[:20])}")
         objective, report = self._objective()
@@ -192,6 +199,9 @@ class _Collector:
         elif constraint.ends is not None:
             first, last = (np.broadcast_to(end, constraint.value.shape).ravel() for end in constraint.ends)
             self._whole_numbers(self._affine(value, constraint), first, last)
+        elif self.factored and (factors := vanishing_factors(value, constraint.relation, self.unknowns)):
+            self.factors.append(factors)
+            self.history.append(f"one factor of each product must be zero in {constraint.span.text}")
         else:
             self._rows(value, constraint.relation, constraint)
 

@@ -84,6 +84,8 @@ class Problem:
             return self.partial
         if name not in self._prepared:
             form = self.form
+            if name == "presolved" and not all(row.function.convex for row in form.quadratics):
+                form = normalise(self.model, factored=True)
             for rewrite in PREPARATIONS[name]:
                 form = rewrite(form)
             self._prepared[name] = form
