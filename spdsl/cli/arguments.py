@@ -21,7 +21,7 @@ Data = Annotated[
     list[str] | None, Parameter(help="NAME=VALUE, NAME=FILE, or a file of named arrays or sheets; may be repeated.")
 ]
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON value.")]
-Relax = Annotated[str | None, Parameter(help="A recipe, a cone (sdp, socp, lp) or auto.")]
+Relax = Annotated[str | None, Parameter(help="A relaxation, a cone (sdp, socp, lp) or auto.")]
 Solver = Annotated[
     str | None, Parameter(help="native, clarabel, scs, highs, scip, or another that `spdsl solvers` lists.")
 ]
