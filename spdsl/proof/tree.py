@@ -50,10 +50,16 @@ class TreeChecker:
         first_walk, listed, self.listed = (self.root_bound, self.solved_again), self.listed, INFEASIBLE
         sure = reduce(or_, (rest for _, _, rest in self.walk(certified_only=True)), INFEASIBLE)
         self.root_bound, self.solved_again = first_walk
-        if sure & found is sure and ((sure | self.listed) & (found | listed)).certified:
+        pairs = (map(self.rounded, pair) for pair in ((sure, found), (sure | self.listed, found | listed)))
+        if all(certified & other is certified for certified, other in pairs):
             return sure
         self.listed = listed
         return found
+
+    def rounded(self, bound: Bound) -> Bound:
+        """Up to the next value that the objective can take, as the search's bounds are."""
+        lattice = objective_lattice(self.form)
+        return Bound(lattice.round_up(bound.value), bound.certified) if lattice else bound
 
     def walk(self, certified_only: bool = False) -> Iterator[tuple[int, Bound, Bound]]:
         """For each record: its place, the bound on its node, and that on whatever of it no child covers."""
@@ -146,8 +152,8 @@ class TreeChecker:
     def _of_blocks(self, proofs: Sequence[Certificate]) -> Bound:
         bounds = []
         for block, proof in zip(independent_blocks(self.form), proofs, strict=True):
-            bound, lattice = TreeChecker(block.form, proof).bound(), objective_lattice(block.form)
-            bounds.append(Bound(lattice.round_up(bound.value), bound.certified) if lattice else bound)
+            checker = TreeChecker(block.form, proof)
+            bounds.append(checker.rounded(checker.bound()))
         return total(bounds) if bounds else NO_BOUND
 
     def _without_fixed(self, box: Box, record: Certificate, checked: Checked, bound: Bound) -> tuple[Box, Bound]:

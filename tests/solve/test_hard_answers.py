@@ -52,3 +52,11 @@ def test_the_answer_is_right_or_leaves_a_gap(hard, name):
 def test_a_square_written_as_an_inner_product(hard):
     result = hard("gap_inner_product").solve(effort=1)
     assert result.objective <= 598.88 and result.gap == approx(1 - result.bound / result.objective)
+
+
+def test_a_certified_bound_that_rounds_up_to_the_optimum_stays_certified():
+    text = """param y[n]\nvar x[n]\nvar z[n] binary\nminimize card(pos(abs(x - y) - 0.5)) + card(diff(x)) + 7
+        subject to z == 0 => x == 0\nz == 1 => x >= 1\nx[1..2] in 0..4"""
+    model = spdsl.parse(text, {"y": [2.1837627388437273, 0.2849461561440175, 0.28360602737163976]})
+    report = model.verify(result := model.solve())
+    assert (result.objective, report.failures, report.proves) == (8, [], "optimal")
