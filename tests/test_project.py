@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,12 @@ def test_imports_point_one_way(layer):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("spdsl.")
     }
     assert paths and imported <= set(LAYERS[: LAYERS.index(layer) + 1])
+
+
+def test_no_two_classes_share_a_name():
+    sources = (path.read_text(encoding="utf-8") for path in (ROOT / "spdsl").rglob("*.py"))
+    counts = Counter(name for source in sources for name in re.findall(r"^class (\w+)", source, re.MULTILINE))
+    assert counts and not [name for name, count in counts.items() if count > 1]
 
 
 def test_the_search_names_no_structure_or_recipe():

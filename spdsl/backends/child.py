@@ -14,7 +14,7 @@ from spdsl.base.children import end_with_parent, end_with_waiting_thread
 from spdsl.base.clock import Deadline
 from spdsl.conic.program import ConeProgram
 
-START_SECONDS = 0.5
+START_SECONDS = 0.5  # about what a new process takes to import its solver
 QUICK_SECONDS = 3.0  # a solver expected to end this soon does not keep Ctrl-C waiting
 Program = TypeVar("Program", bound=ConeProgram)
 ENTRY = "import sys; sys.path[:] = sys.argv[2:]; from spdsl.backends.child import serve; serve(int(sys.argv[1]))"

@@ -20,9 +20,11 @@ BACKENDS = {
 LINEAR_BACKENDS = {highs_backend.BACKEND.name: highs_backend.BACKEND}
 NATIVE = "native"
 SCIP = "scip"  # it gives no dual point, so it takes whole models and no relaxation
-MEMORY_MARGIN = 1.3
-SLOW_SECONDS = 3.0
+MEMORY_MARGIN = 1.3  # each backend's estimate is rough
+SLOW_SECONDS = 3.0  # for one interior-point step; beyond this a first-order method goes first
 SCS_SECONDS = 5e-6  # for each cube of a block's side: some thousands of its steps
+LEAST_DENSE_SIDE = 15  # with smaller semidefinite blocks, Clarabel is quick anyway
+CLEAR_GAIN = 0.7  # of Clarabel's time; both estimates are rough
 
 
 def has_scip() -> bool:
@@ -50,9 +52,9 @@ def named(solver: str) -> Backend:
 def preference(program: ConeProgram) -> tuple[list[str], str]:
     """The backends that take the program, in the order to try them; and the reason."""
     side = program.cones.semidefinite.max(initial=0)
-    if side >= 15:
+    if side >= LEAST_DENSE_SIDE:
         dense, sparse = dense_backend.seconds(program), BACKENDS["clarabel"].blind_seconds(program)
-        if dense < min(0.7 * sparse, max(SLOW_SECONDS, SCS_SECONDS * side**3)) and not BACKENDS["dense"].refusal(
+        if dense < min(CLEAR_GAIN * sparse, max(SLOW_SECONDS, SCS_SECONDS * side**3)) and not BACKENDS["dense"].refusal(
             program
         ):
             return ["dense", "clarabel", "scs"], "dense normal equations suit this many unknowns and rows"

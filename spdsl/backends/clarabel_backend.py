@@ -7,6 +7,7 @@ import numpy as np
 from spdsl.backends.contract import (
     EVERY_CONE,
     FEASIBILITY,
+    INFEASIBILITY,
     Backend,
     Claim,
     Raw,
@@ -29,8 +30,10 @@ CLAIMS: dict[str, Claim] = {
 }
 SMALL_SIDE = 30  # of a semidefinite block; decomposing it would save little, and spoil its dual
 SUPERNODAL_FROM, THREADS_FROM = 1.5e7, 3e8  # multiplications in a factorisation; below these, each only adds overhead
-MANY_CONES = 20
+MANY_CONES = 20  # from here a program counts as having many small cones
 SHORT_CHAIN = 6  # second-order cones for each power cone; up to here they are quicker, as well as surer
+SHORT_STEP, LEAST_SWITCH = 0.8, 0.01  # in place of Clarabel's own, to keep further inside the cones
+SHORT_ROW, SMALL_BLOCKS = 5, 6000  # for each row of a thin program, at most: entries, and the blocks' multiplications
 
 
 def solve(program: ConeProgram, settings: Settings) -> Raw:
@@ -56,7 +59,7 @@ def _solve(program: ConeProgram, settings: Settings, short_steps: bool = False) 
     options.time_limit = settings.seconds
     options.tol_feas = min(settings.tolerance, FEASIBILITY)
     options.tol_gap_abs = options.tol_gap_rel = settings.tolerance
-    options.tol_infeas_abs = options.tol_infeas_rel = 1e-10
+    options.tol_infeas_abs = options.tol_infeas_rel = INFEASIBILITY
     options.presolve_enable = False
     # Decomposition can end at a wrong optimum, and merging its cliques ignores the time limit.
     options.chordal_decomposition_enable = bool(
@@ -69,7 +72,7 @@ def _solve(program: ConeProgram, settings: Settings, short_steps: bool = False) 
         settings.careful or len(cones.second_order) > MANY_CONES or len(cones.triples) > 0
     )
     if short_steps:
-        options.max_step_fraction, options.min_switch_step_length = 0.8, 0.01
+        options.max_step_fraction, options.min_switch_step_length = SHORT_STEP, LEAST_SWITCH
     work = factorisation_work(program) + np.sum(triangle_size(cones.semidefinite).astype(float) ** 3) / 3
     if work < SUPERNODAL_FROM or _is_thin(program):
         options.direct_solve_method = "qdldl"
@@ -91,8 +94,12 @@ def _solve(program: ConeProgram, settings: Settings, short_steps: bool = False) 
 def _is_thin(program: ConeProgram) -> bool:
     """Many cones on short rows, and no large block: the supernodal factorisation is then several times slower."""
     cones, blocks = program.cones, triangle_size(program.cones.semidefinite).astype(float)
-    short = program.rows.count < 5 * cones.rows
-    return len(cones.second_order) + len(cones.triples) > MANY_CONES and short and np.sum(blocks**3) < 6000 * cones.rows
+    short = program.rows.count < SHORT_ROW * cones.rows
+    return (
+        len(cones.second_order) + len(cones.triples) > MANY_CONES
+        and short
+        and np.sum(blocks**3) < SMALL_BLOCKS * cones.rows
+    )
 
 
 def _memory(program: ConeProgram) -> float:

@@ -11,6 +11,8 @@ from spdsl.base.arrays import Array
 from spdsl.conic.program import ConeProgram
 from spdsl.conic.towers import towers
 
+INFEASIBILITY = 1e-10  # tighter than the solvers' own, since a rough ray would fail its check
+LONGEST_LIMIT = 1e9  # seconds; it stands for no limit where a solver takes no infinity
 FEASIBILITY = 1e-8  # what an interior-point method is asked for, however rough the objective may be
 SECOND_ORDER, SEMIDEFINITE, EXPONENTIAL, POWER = "second-order", "semidefinite", "exponential", "power"
 EVERY_CONE = frozenset({SECOND_ORDER, SEMIDEFINITE, EXPONENTIAL, POWER})  # every backend takes linear rows

@@ -10,7 +10,7 @@ import numpy as np
 
 from spdsl.backends.congruences import Congruences
 from spdsl.backends.contract import FEASIBILITY, SECOND_ORDER, SEMIDEFINITE, Backend, Claim, Raw, Settings
-from spdsl.backends.nt_scaling import Scaling, identity
+from spdsl.backends.nt_scaling import NesterovTodd, identity
 from spdsl.base.arrays import Array, dense, group_maxima, peak
 from spdsl.base.clock import Deadline
 from spdsl.base.threads import one_thread
@@ -20,18 +20,21 @@ from spdsl.conic.dualise import dualise
 from spdsl.conic.presolve import standardise
 from spdsl.conic.program import ConeProgram
 
-MOST_STEPS = 80
+MOST_STEPS = 80  # four times the usual number
 THREADED_FROM = 1500  # unknowns
-DIVERGED = 1e9
-WIDE_START = (
-    100.0  # once scaled; a first point that is smaller than the solution costs far more steps than a larger one
-)
-DAMPINGS: tuple[float, ...] = (
-    1e-13,
-    1e-11,
-    1e-9,
-    1e-7,
-)  # of the diagonal; the next is taken once a factorisation fails
+DIVERGED = 1e9  # times the data's size: an iterate this large is taken for a ray
+WIDE_START = 100.0  # once scaled; a start that is smaller than the solution costs far more steps than a larger one
+DAMPINGS: tuple[float, ...] = (1e-13, 1e-11, 1e-9, 1e-7)  # of the diagonal; the next is taken if a factorisation fails
+LONG_SHARE, LONG_FLOOR = 0.05, 5  # a row with more entries than this share of the unknowns, plus these, is kept dense
+DENSE_FROM = 0.02  # the share of nonzeros at which a dense product is quicker than a sparse one
+LEAST_PIVOT = 1e-13  # is added to the diagonal, for an unknown that no row holds
+SCHUR_DAMPING, LEAST_SCHUR = 1e-12, 1e-30  # relative and absolute, for equations that repeat or are empty
+LEAST_SCALE = 1e-3  # the gap is relative down to this value, and absolute below
+NEARLY = 100  # times the tolerance: it is then called solved, and the driver's check decides
+PATIENCE, STALLS_BELOW = 5, 1e-3  # steps with no gain end a solve, once its error is this small
+REFINED_BELOW = 1e-4  # the error from which the normal equations are so ill conditioned as to need more refinement
+TO_BOUNDARY, BOLDER = 0.9, 0.09  # of the longest step, and how much more as that nears a full step
+USUAL_STEPS = 20  # of an interior-point method, whatever the size
 
 
 def _slacks(rows: Affine, cones: Cones, size: int) -> tuple[Array, Array, Array]:
@@ -70,13 +73,13 @@ class _NormalEquations:
         self.transposed, kept = self.matrix.T.tocsr(), self.matrix[:, self.kept]
         self.links, self.curved = kept[self.served], kept[cones.round_rows]
         scalar = kept[: cones.round_rows.stop]
-        self.is_long = np.diff(scalar.indptr) > 0.05 * len(self.kept) + 5
+        self.is_long = np.diff(scalar.indptr) > LONG_SHARE * len(self.kept) + LONG_FLOOR
         self.is_long[cones.linear :] = False
         self.long, self.short = scalar[self.is_long].toarray(), scalar[~self.is_long]
         self.blocks = [Congruences(kept[block].T.tocsr(), side) for side, block in cones.blocks()]
         self.anchor = self.equations.T @ self.equations if whole.zero else 0.0
 
-    def factor(self, scaling: Scaling, damping: float) -> Callable[[Array, Array], tuple[Array, Array]]:
+    def factor(self, scaling: NesterovTodd, damping: float) -> Callable[[Array, Array], tuple[Array, Array]]:
         from scipy.linalg import cho_factor, cho_solve
         from scipy.sparse import csr_array
 
@@ -95,16 +98,20 @@ class _NormalEquations:
                 )
                 @ self.curved
             )
-            spread = spread.toarray() if spread.nnz > 0.02 * np.prod(spread.shape) else spread
+            spread = spread.toarray() if spread.nnz > DENSE_FROM * np.prod(spread.shape) else spread
             normal += dense(spread.T @ spread)
         for block, factor in zip(self.blocks, scaling.factors, strict=True):
             block.add_to(normal, factor.T @ factor)
         normal[np.diag_indices(len(normal))] *= 1 + damping
-        normal[np.diag_indices(len(normal))] += 1e-13
+        normal[np.diag_indices(len(normal))] += LEAST_PIVOT
         first = cho_factor(normal.T, lower=True, overwrite_a=True, check_finite=False)
         through = cho_solve(first, self.equations.T, check_finite=False)
         schur = self.equations @ through
-        second = cho_factor(schur + np.diag(1e-12 * np.diag(schur) + 1e-30), check_finite=False) if len(schur) else None
+        second = (
+            cho_factor(schur + np.diag(SCHUR_DAMPING * np.diag(schur) + LEAST_SCHUR), check_finite=False)
+            if len(schur)
+            else None
+        )
 
         def solve(right: Array, wanted: Array) -> tuple[Array, Array]:
             reduced = right[self.kept] - (coupling * right[self.slacks] / pivots) @ self.links + wanted @ self.equations
@@ -139,31 +146,31 @@ def _iterate(program: ConeProgram, system: _NormalEquations, settings: Settings)
     dampings = DAMPINGS
     for _ in range(MOST_STEPS):
         missed, off = system.matrix @ x + const - slack, equations @ x + fixed
-        unpriced, gap = cost - system.transposed @ dual - y @ equations, float(slack @ dual)
+        dual_residual, gap = cost - system.transposed @ dual - y @ equations, float(slack @ dual)
         error = max(
             max(peak(missed), peak(off)) / max(1.0, peak(x)) * max(1.0, settings.tolerance / FEASIBILITY),
-            peak(unpriced) / max(1.0, peak(dual)),
-            gap / max(abs(float(cost @ x)), 1e-3),
+            peak(dual_residual) / max(1.0, peak(dual)),
+            gap / max(abs(float(cost @ x)), LEAST_SCALE),
         )
         if error < least:
-            claim: Claim = "solved" if error <= 100 * settings.tolerance else "stopped"
+            claim: Claim = "solved" if error <= NEARLY * settings.tolerance else "stopped"
             best, least, since = Raw(claim, x, np.append(y, dual), "stalled"), error, 0
         value, priced = cost @ x, const @ dual + fixed @ y
-        dual_diverged = -priced > DIVERGED * peak(cost - unpriced) > 0
+        dual_diverged = -priced > DIVERGED * peak(cost - dual_residual) > 0
         if dual_diverged or -value > DIVERGED * max(1.0, peak(const), peak(missed)):
             return Raw("unbounded", x) if value < priced else Raw("infeasible", dual=np.append(y, dual))
-        if error <= settings.tolerance or deadline.passed or ((since := since + 1) > 5 and least < 1e-3):
+        if error <= settings.tolerance or deadline.passed or ((since := since + 1) > PATIENCE and least < STALLS_BELOW):
             break
         try:
-            scaling = Scaling(cones, slack, dual)
+            scaling = NesterovTodd(cones, slack, dual)
             newton = system.factor(scaling, dampings[0])
             aim = -scaling.centre
             for corrected in (False, True):
                 dx, dy, primal_step = 0 * x, 0 * y, scaling.scaled(missed)
-                for _ in range(1 + corrected + (corrected and error < 1e-4)):  # iterative refinement
+                for _ in range(1 + corrected + (corrected and error < REFINED_BELOW)):  # iterative refinement
                     right = (
                         system.transposed @ scaling.scaled(aim - primal_step, transposed=True)
-                        - unpriced
+                        - dual_residual
                         + dy @ equations
                     )
                     more_x, more_y = newton(right, -off - equations @ dx)
@@ -173,14 +180,14 @@ def _iterate(program: ConeProgram, system: _NormalEquations, settings: Settings)
                 if not corrected:
                     left = (1 - 1 / max(1.0, *limits)) ** 3
                     if settings.thin:  # the residuals then fall no faster than the gap, or multipliers would run off
-                        missed, off, unpriced = (each * (1 - left) for each in (missed, off, unpriced))
+                        missed, off, dual_residual = (each * (1 - left) for each in (missed, off, dual_residual))
                     centring = left * gap / degree
                     aim = aim + scaling.divided(centring * unit - scaling.product(primal_step, aim - primal_step))
         except np.linalg.LinAlgError:
             if dampings := dampings[1:]:
                 continue
             break
-        forward, backward = (1 / max(1.0, limit / (0.9 + 0.09 / max(1.0, *limits))) for limit in limits)
+        forward, backward = (1 / max(1.0, limit / (TO_BOUNDARY + BOLDER / max(1.0, *limits))) for limit in limits)
         x, slack = x + forward * dx, slack + forward * (system.matrix @ dx + missed)
         y, dual = y + backward * dy, dual + backward * scaling.scaled(aim - primal_step, transposed=True)
     return best
@@ -194,7 +201,7 @@ def _sizes(program: ConeProgram) -> tuple[float, float, float, float]:
     size = program.size - len(_slacks(rows, cones, program.size)[0])
     matrix = program.matrix.tocsr()
     blocks = [Congruences(matrix[block].T.tocsr(), side) for side, block in cones.blocks()]
-    long = (rows.row_counts()[: cones.linear] > 0.05 * size + 5).sum() + cones.zero + len(cones.heads)
+    long = (rows.row_counts()[: cones.linear] > LONG_SHARE * size + LONG_FLOOR).sum() + cones.zero + len(cones.heads)
     return float(size), float(long), sum(each.seconds for each in blocks), sum(each.memory for each in blocks)
 
 
@@ -206,7 +213,7 @@ def _memory(program: ConeProgram) -> float:
 def seconds(program: ConeProgram) -> float:
     """A rough estimate for a whole solve."""
     size, long, blocks, _ = _sizes(program)
-    return 20 * (1.5e-3 + blocks + (size**3 / 3 + long * size**2) / 3e10 + 3e-9 * size**2)
+    return USUAL_STEPS * (1.5e-3 + blocks + (size**3 / 3 + long * size**2) / 3e10 + 3e-9 * size**2)
 
 
 BACKEND = Backend(

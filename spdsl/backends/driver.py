@@ -22,7 +22,7 @@ from spdsl.conic.refine import refined
 from spdsl.conic.repair import repaired
 from spdsl.conic.scaling import Scaling, by_coefficients, by_exponents, by_solution
 
-ACCURACY = 1e-6
+ACCURACY = 1e-6  # a hundredth of the usual gap
 OPPOSITE: dict[Claim, Claim] = {"infeasible": "unbounded", "unbounded": "infeasible"}
 COSTLY_RETRY = 10_000  # coefficients; beyond this, a second solve is not worth two more digits
 NEAR_ZERO = 1e-7  # of the objective's usual size
@@ -31,6 +31,14 @@ NEARBY = 3.0  # once scaled; a residual times a more distant end of the box cost
 SITS_AT = 1e-5  # the distance, once scaled, within which a point is on a bound
 LARGEST_EXPONENT = 30.0  # of those that a well-scaled program has
 NOISE_FLOORS = (1e-7, 0.0, 1e-4)  # of the largest multiplier; rows below one are tried as taking no part
+ATTEMPTS, TIGHTER = 3, 0.03  # for each backend, each with another scaling; a retry asks for this share of the error
+LEAST_SCALE = 1e-3  # of its usual size; a value nearer zero is measured against this
+CLEARLY, NEARLY, FAR = 10, 100, 1e3  # errors, in multiples of the accuracy: beyond noise, usable, and worth a retry
+USABLE = 1e-4  # the largest error that is accepted to spare a costly retry
+CEILING_ROOM = 1e-3  # of the value; the box that a ceiling gives must hold the optimum, which may be a little higher
+DIVERGED = 1e100  # an entry that a solver gives only after it has failed
+CONSTANT_SLACK = 1e-9  # of the largest constant, by which rounding may put constants outside their cones
+RAY_ERROR = 1e-7  # a ray's violation, for each unit by which the objective falls along it
 
 
 @dataclass(eq=False)
@@ -78,11 +86,11 @@ def solve(
     small = reduced.program
     for backend in choice.candidates(small, solver)[: None if persistent else 1]:
         scaling = known_scaling.of_part(reduced.free, reduced.kept_rows) if known_scaling else by_coefficients(small)
-        for attempt in range(3):
+        for attempt in range(ATTEMPTS):
             if deadline.passed:
                 return best
             settings = Settings(
-                accuracy * backend.tolerance * (0.03 if attempt else 1), deadline.remaining, attempt > 0
+                accuracy * backend.tolerance * (TIGHTER if attempt else 1), deadline.remaining, attempt > 0
             )
             check = partial(
                 _suffices, program=program, reduced=reduced, scaling=scaling, accuracy=accuracy, deadline=deadline
@@ -106,11 +114,11 @@ def solve(
             faint = (
                 (attempt == 0 or (attempt == 1 and best.value * best.bound.value > 0 and best.settled(accuracy)))
                 and best.point is not None
-                and 1e3 * accuracy * abs(best.value) < best.value - best.bound.value
+                and FAR * accuracy * abs(best.value) < best.value - best.bound.value
             )
             if (best.settled(accuracy) and not (faint and persistent)) or best.bound.value >= enough > -np.inf:
                 return best
-            if _costly_to_retry(small) and best.error < min(100 * accuracy, max(accuracy, 1e-4)):
+            if _costly_to_retry(small) and best.error < min(NEARLY * accuracy, max(accuracy, USABLE)):
                 return best
             if attempt == 0 and known_scaling:
                 scaling = by_coefficients(small)
@@ -119,7 +127,7 @@ def solve(
             else:
                 scaling = by_exponents(small)
         best.failures.append(f"{backend.name} ended with: {raw.message}")
-        if best.error < 10 * accuracy:
+        if best.error < CLEARLY * accuracy:
             break
     return best
 
@@ -135,11 +143,12 @@ def _box_matters(best: Solution, program: ConeProgram, accuracy: float) -> bool:
         has_box = ((best.point < program.box[0]) & (program.box[0] > program.lower)).any() or (
             (best.point > program.box[1]) & (program.box[1] < program.upper)
         ).any()
-    clearly_above = best.value + 10 * accuracy * max(abs(best.value), 1e-3 * best.unit)
+    clearly_above = best.value + CLEARLY * accuracy * max(abs(best.value), LEAST_SCALE * best.unit)
     return bool(has_box and clearly_above < best.bound.value < np.inf)
 
 
 def _effort(program: ConeProgram) -> float:
+    """Setting up, and the factorisations, whose estimate is capped by the number of coefficients."""
     blocks = triangle_size(program.cones.semidefinite).astype(float)
     interior = 3e-10 * float(np.sum(blocks**3)) + 2e-7 * float(np.sum(blocks**2)) + 7e-9 * factorisation_work(program)
     return 1.2e-3 + 1.5e-6 * program.rows.count + 6e-6 * program.cones.rows + min(interior, 3e-4 * program.rows.count)
@@ -155,7 +164,7 @@ def _call(
     if given.rows.count == 0:  # solvers refuse rows with no unknown in them
         const = given.rows.const
         raw = Raw("unbounded" if program.cost.any() else "solved", -program.cost, np.zeros(len(const)))
-        if given.cones.outside(const) > 1e-9 * peak(const):
+        if given.cones.outside(const) > CONSTANT_SLACK * peak(const):
             raw = Raw("infeasible", dual=given.cones.separating(const))
     elif backend.prefers_few_unknowns and not as_it_is and (turned := dualise(given)):
         raw = _from_dual(turned, child.run(backend, turned.program, replace(settings, thin=True), deadline))
@@ -199,7 +208,7 @@ def _absorb(
     repairs: bool = True,
 ) -> None:
     """Check a solver's answer, and keep whatever in it is better than `best`."""
-    found, dual = (part if part is not None and peak(part) < 1e100 else None for part in (raw.point, raw.dual))
+    found, dual = (part if part is not None and peak(part) < DIVERGED else None for part in (raw.point, raw.dual))
     scaled = scaling.apply(reduced.program)
 
     def record(multipliers: Array, ceiling: float = np.inf) -> None:
@@ -236,16 +245,18 @@ def _absorb(
         if best.point is None:
             best.unit, best.units = scaling.objective, np.abs(reduced.point(scaling.columns))
         elif scaling.objective < best.unit and violation < accuracy:
-            best.error *= max(abs(best.value), 1e-3 * best.unit) / max(abs(best.value), 1e-3 * scaling.objective)
+            best.error *= max(abs(best.value), LEAST_SCALE * best.unit) / max(
+                abs(best.value), LEAST_SCALE * scaling.objective
+            )
             best.unit = scaling.objective
-        magnitude = max(abs(value), 1e-3 * best.unit)
+        magnitude = max(abs(value), LEAST_SCALE * best.unit)
         if dual is not None:
-            close, ceiling = value - accuracy * magnitude, value + 1e-3 * magnitude
+            close, ceiling = value - accuracy * magnitude, value + CEILING_ROOM * magnitude
             record(dual)
             if repairs and (best.bound.value < close or not best.bound.certified):
                 record(dual, ceiling)
-            if best.bound.value < close and violation < 100 * accuracy:
-                repair(dual, scaled, ends_near(found, NEARBY, ceiling), ceiling, value - 10 * accuracy * magnitude)
+            if best.bound.value < close and violation < NEARLY * accuracy:
+                repair(dual, scaled, ends_near(found, NEARBY, ceiling), ceiling, value - CLEARLY * accuracy * magnitude)
             if max(abs(value), -best.bound.value) < NEAR_ZERO * best.unit:
                 # An optimum of zero has no relative gap to spend, so only the ends that the point sits at may count.
                 repair(dual, scaled, ends_near(found, SITS_AT, ceiling), ceiling, -EPS * best.unit)
@@ -263,7 +274,7 @@ def _violation(program: ConeProgram, point: Array) -> float:
     """How far a point lies outside the cones and bounds, relative to the rows' terms."""
     outside = program.cones.outside(program.rows.at(point))
     beyond = np.maximum(program.lower - point, point - program.upper).max(initial=0.0)
-    size = max(1e-3, peak(program.rows.term_sizes(point)), peak(point))
+    size = max(LEAST_SCALE, peak(program.rows.term_sizes(point)), peak(point))
     # An error in an exponent is a relative error already, however large the exponential is.
     return max(outside, beyond) / (min(size, LARGEST_EXPONENT) if program.cones.exponential else size)
 
@@ -271,5 +282,5 @@ def _violation(program: ConeProgram, point: Array) -> float:
 def _is_ray(program: ConeProgram, direction: Array) -> bool:
     direction = direction / (peak(direction) or 1.0)
     lower, upper = (np.where(np.isfinite(end), 0.0, end) for end in (program.lower, program.upper))
-    homogeneous = replace(program, rows=program.rows.with_const(np.zeros(len(program.rows))), lower=lower, upper=upper)
-    return _violation(homogeneous, direction) < -1e-7 * float(program.cost @ direction)
+    homogeneous = replace(program, rows=program.rows.homogeneous(), lower=lower, upper=upper)
+    return _violation(homogeneous, direction) < -RAY_ERROR * float(program.cost @ direction)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from spdsl.backends.contract import Backend, Raw, Settings, sparse_memory
+from spdsl.backends.contract import LONGEST_LIMIT, Backend, Raw, Settings, sparse_memory
 from spdsl.base.arrays import Array
 from spdsl.conic.affine import Affine
 from spdsl.conic.program import ConeProgram
@@ -20,7 +20,7 @@ OPTIONS: dict[str, Any] = {
     "dual_feasibility_tolerance": 1e-9,
     "small_matrix_value": 1e-12,
 }
-PRIMAL = 4
+PRIMAL = 4  # HiGHS's code for the primal simplex method
 
 
 class Simplex:
@@ -74,7 +74,9 @@ class Simplex:
         if basis is not None and basis is not self.basis:
             highs.setBasis(basis)
         highs.setOptionValue("objective_bound", float(enough))
-        highs.setOptionValue("time_limit", highs.getRunTime() + min(seconds, 1e9))  # its clock runs on between solves
+        highs.setOptionValue(
+            "time_limit", highs.getRunTime() + min(seconds, LONGEST_LIMIT)
+        )  # its clock runs on between solves
         highs.run()
         status, self.basis = highs.getModelStatus().name, highs.getBasis()
         self.pivots = max(0, highs.getInfoValue("simplex_iteration_count")[1])

@@ -14,7 +14,7 @@ def identity(cones: Cones) -> Array:
     return unit
 
 
-class Scaling:
+class NesterovTodd:
     """For nonnegative, second-order and semidefinite cones; all second-order cones are handled at once."""
 
     def __init__(self, cones: Cones, slack: Array, dual: Array) -> None:

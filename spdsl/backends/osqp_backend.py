@@ -9,14 +9,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spdsl.backends.contract import SECOND_ORDER, Backend, Claim, Raw, Settings, factorisation_work, sparse_memory
+from spdsl.backends.contract import (
+    INFEASIBILITY,
+    LONGEST_LIMIT,
+    SECOND_ORDER,
+    Backend,
+    Claim,
+    Raw,
+    Settings,
+    factorisation_work,
+    sparse_memory,
+)
 from spdsl.base.arrays import NO_INDEX, Array, group_sums
+from spdsl.base.clock import LEAST_LIMIT
 from spdsl.base.process_state import ignoring_warnings, muted_stdout
 from spdsl.conic.presolve import standardise
 from spdsl.conic.program import ConeProgram
 
 CLAIMS: dict[str, Claim] = {"solved": "solved", "primal infeasible": "infeasible", "dual infeasible": "unbounded"}
-MOST_STEPS = 100_000
+MOST_STEPS = 100_000  # its steps are cheap, and the time limit stops it too
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +83,10 @@ def solve(program: ConeProgram, settings: Settings) -> Raw:
     options = {
         "eps_abs": settings.tolerance,
         "eps_rel": settings.tolerance,
-        "eps_prim_inf": 1e-10,
-        "eps_dual_inf": 1e-10,
+        "eps_prim_inf": INFEASIBILITY,
+        "eps_dual_inf": INFEASIBILITY,
         "max_iter": MOST_STEPS,
-        "time_limit": min(max(settings.seconds, 1e-3), 1e9),
+        "time_limit": min(max(settings.seconds, LEAST_LIMIT), LONGEST_LIMIT),
         "polish" if osqp.__version__.startswith("0.") else "polishing": True,
     }
     with muted_stdout(), ignoring_warnings():

@@ -6,7 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from spdsl.backends.contract import EVERY_CONE, Backend, Claim, Raw, Settings, factorisation_work, sparse_memory
+from spdsl.backends.contract import (
+    EVERY_CONE,
+    INFEASIBILITY,
+    LONGEST_LIMIT,
+    Backend,
+    Claim,
+    Raw,
+    Settings,
+    factorisation_work,
+    sparse_memory,
+)
 from spdsl.base.clock import Deadline
 from spdsl.base.process_state import muted_stdout
 from spdsl.conic.cones import packed_positions
@@ -14,8 +24,10 @@ from spdsl.conic.program import ConeProgram
 
 # By SCS's status numbers. Its inaccurate statuses can be far from any optimum, so they claim nothing.
 CLAIMS: dict[int, Claim] = {1: "solved", -1: "unbounded", -2: "infeasible", -4: "failed"}
-SOLVED, INTERRUPTED = 1, -5
+SOLVED, INTERRUPTED = 1, -5  # SCS's codes
 STAGED_FROM = 10_000  # coefficients; from here it pays to stop at looser tolerances first, and look
+STAGES = [100, 30, 10, 3, 1]  # multiples of the tolerance; it stops at the first whose answer passes the check
+MOST_STEPS = 20_000  # of a stage; a solve that needs more has stalled
 
 
 def solve(program: ConeProgram, settings: Settings) -> Raw:
@@ -38,19 +50,19 @@ def solve(program: ConeProgram, settings: Settings) -> Raw:
     deadline, dual = Deadline.after(settings.seconds), np.empty(cones.rows)
     start: dict[str, Any] = {}
     staged = settings.suffices is not None and program.rows.count > STAGED_FROM
-    for tolerance in settings.tolerance * np.array([100, 30, 10, 3, 1] if staged else [1]):
+    for tolerance in settings.tolerance * np.array(STAGES if staged else [1]):
         options = {
             "eps_abs": tolerance,
             "eps_rel": tolerance,
-            "eps_infeas": 1e-10,
-            "max_iters": 20_000,
+            "eps_infeas": INFEASIBILITY,
+            "max_iters": MOST_STEPS,
             "verbose": False,
         }
         with muted_stdout():  # SCS prints its errors even when silenced
             solver = scs.SCS(
                 data,
                 listed,
-                time_limit_secs=min(max(deadline.remaining, 1e-3), 1e9),
+                time_limit_secs=min(deadline.time_limit, LONGEST_LIMIT),
                 **options,
                 **start.pop("options", {}),
             )

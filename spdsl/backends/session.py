@@ -8,7 +8,7 @@ import numpy as np
 
 from spdsl.backends import driver
 from spdsl.backends.highs_backend import Simplex
-from spdsl.backends.working_set import Cuts
+from spdsl.backends.working_set import LazyRows
 from spdsl.base.arrays import Array, group_maxima
 from spdsl.base.clock import Deadline
 from spdsl.conic.duality import DualPoint, aimless
@@ -38,8 +38,8 @@ class Session:
         return replace(found, rows=1 / np.where(peaks > 0, peaks, 1.0))
 
     @cached_property
-    def _cuts(self) -> Cuts:
-        return Cuts(self.program)
+    def _cuts(self) -> LazyRows:
+        return LazyRows(self.program)
 
     @cached_property
     def _simplex(self) -> Simplex:

@@ -21,7 +21,7 @@ MOST_KEPT = 0.4  # of the rows; if more bind, as in a 1-norm fit, the whole prog
 BINDING = 1e-3  # of its terms: a row with more room than this makes way for others
 DROPPING_ROUNDS = 3  # after these no row leaves, so that the rounds must end
 ROUGH = 1e-3  # the accuracy of the first round, which only finds the rows
-ROUNDS = 7
+ROUNDS = 7  # a working set that has not settled by then is unlikely to
 
 
 def solve(program: ConeProgram, solver: str | None, deadline: Deadline, accuracy: float) -> driver.Solution | None:

@@ -17,7 +17,7 @@ from spdsl.conic.cones import triangle
 from spdsl.conic.program import ConeProgram
 
 SOLVER = "clarabel"  # the others gain little from fewer cones
-FEWEST_LAZY_ROWS = 400
+FEWEST_LAZY_ROWS = 400  # with fewer, one whole solve is as quick as several rounds
 MOST_AWAKE = 0.4  # of the lazy rows; beyond this the whole program is as quick
 ROUNDS = 8
 NEGLIGIBLE = 1e-4  # of a row's usual size
@@ -28,7 +28,7 @@ BROKEN = 10  # times the accuracy, of an inequality's terms
 SLACK = 0.03  # of its terms: an inequality with this much room goes back to sleep
 
 
-class Cuts:
+class LazyRows:
     """The lazy inequalities of a program, and which of them are awake."""
 
     def __init__(self, program: ConeProgram) -> None:
@@ -53,7 +53,7 @@ class Cuts:
 
 
 def _with_cuts(
-    program: ConeProgram, cuts: Cuts, solve_to: Callable[[ConeProgram, float], driver.Solution], accuracy: float
+    program: ConeProgram, cuts: LazyRows, solve_to: Callable[[ConeProgram, float], driver.Solution], accuracy: float
 ) -> driver.Solution:
     best, effort, goal = driver.Solution(), 0.0, max(accuracy, ROUGH)
     for _ in range(CUT_ROUNDS):
@@ -66,7 +66,7 @@ def _with_cuts(
         best = replace(found, error=np.inf) if found.bound.value >= best.bound.value else best
     else:
         found = best
-    fell_short = best.bound.value > found.bound.value and not found.settled(100 * accuracy)
+    fell_short = best.bound.value > found.bound.value and not found.settled(driver.NEARLY * accuracy)
     return replace(best if fell_short else found, effort=effort)
 
 
@@ -76,7 +76,7 @@ def solve(
     """The cones on the `likely` unknowns and their products start awake, which often saves all rounds but one."""
     if not program.lazy_rows.any() and (found := tall.solve(program, solver, deadline, accuracy)):
         return found
-    if (cuts := Cuts(program)).lazy.sum() >= FEWEST_LAZY_ROWS:
+    if (cuts := LazyRows(program)).lazy.sum() >= FEWEST_LAZY_ROWS:
         return _with_cuts(program, cuts, lambda part, goal: driver.solve(part, solver, deadline, goal), accuracy)
     asleep = lazy = program.lazy_rows & ~cuts.lazy
     if len(likely) and lazy.any() and not len(program.cones.semidefinite):  # a larger block costs more than a round
@@ -89,7 +89,7 @@ def solve(
         found = driver.solve(partial, SOLVER, deadline, accuracy, persistent=False)
         if found.bound.value > best.bound.value:
             best = replace(found, error=np.inf, ray=None)
-        if found.point is None or found.units is None or found.error > 100 * accuracy:
+        if found.point is None or found.units is None or found.error > driver.NEARLY * accuracy:
             break
         used = np.abs(program.rows.at(found.point)) > NEGLIGIBLE * program.rows.term_sizes(found.units)
         if not (woken := asleep & _needed(program, used | ~asleep)).any():
@@ -100,7 +100,7 @@ def solve(
     if best.bound.value == np.inf:
         return best
     whole = driver.solve(program, solver, deadline, accuracy)
-    return best if best.bound.value > whole.bound.value and not whole.settled(100 * accuracy) else whole
+    return best if best.bound.value > whole.bound.value and not whole.settled(driver.NEARLY * accuracy) else whole
 
 
 def _needed(program: ConeProgram, used: Array) -> Array:

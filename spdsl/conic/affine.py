@@ -83,6 +83,9 @@ class Affine:
     def __len__(self) -> int:
         return len(self.const)
 
+    def homogeneous(self) -> "Affine":
+        return self.with_const(np.zeros(len(self)))
+
     def with_const(self, const: Array) -> "Affine":
         return Affine(self.rows, self.cols, self.vals, const, self.is_merged)
 

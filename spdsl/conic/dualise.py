@@ -13,7 +13,7 @@ from spdsl.base.arrays import Array, Matrix
 from spdsl.conic.affine import Affine
 from spdsl.conic.program import ConeProgram
 
-ROUNDS = 3
+ROUNDS = 3  # of choosing pivots; each adds a term to their inverse
 WORTHWHILE = 0.7  # of the unknowns
 SMALL_PIVOT = 1e-2
 MOST_UNTURNED = 1000  # unknowns; up to here, the program itself is quick enough where its dual may be less accurate

@@ -10,11 +10,13 @@ from spdsl.conic.affine import Affine
 from spdsl.conic.cones import Cones
 from spdsl.conic.program import Block, ConeProgram
 
-ROUNDS = 12
+ROUNDS = 12  # at most, since bounds can creep towards each other for ever
 LONG_ROW, COSTLY = 100, 100_000  # coefficients in a row, and in a program
 OUTWARD = 1e-13  # of a row's terms: covers the rounding in its sum
 
 _last_box: WeakKeyDictionary[ConeProgram, tuple[float, tuple[Array, Array]]] = WeakKeyDictionary()
+
+LEAST_MOVE = 0.01  # of its width: once no end moves by more, the rounds stop
 
 
 def tighten(rows: Affine, lower: Array, upper: Array) -> tuple[Array, Array]:
@@ -41,7 +43,7 @@ def tighten(rows: Affine, lower: Array, upper: Array) -> tuple[Array, Array]:
         low = np.maximum(lower, group_maxima(cols[up], limit[up], len(lower)))
         high = np.minimum(upper, -group_maxima(cols[down], -limit[down], len(upper)))
         with np.errstate(invalid="ignore"):
-            step = 0.01 * np.nan_to_num(high - low, posinf=0.0)
+            step = LEAST_MOVE * np.nan_to_num(high - low, posinf=0.0)
         moved = ((low - step > lower) | (high + step < upper)).any()
         lower, upper = low, high
         if not moved or (lower > upper).any():

@@ -12,7 +12,7 @@ from spdsl.conic.affine import Affine
 from spdsl.conic.cones import ROOT2, Cones, triangle
 from spdsl.conic.program import ConeProgram
 
-CONSTANT_ROW_TOLERANCE = 1e-9
+CONSTANT_ROW_TOLERANCE = 1e-9  # of its terms: a row with no unknown left may miss by this, for rounding
 
 
 @dataclass(frozen=True, eq=False)

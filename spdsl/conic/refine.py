@@ -10,7 +10,7 @@ from spdsl.base.arrays import EPS, Array, Matrix, peak
 from spdsl.base.clock import Deadline
 from spdsl.conic.program import ConeProgram
 
-ROUNDS = 6
+ROUNDS = 6  # Newton's method needs no more from a solver's answer
 DAMPING = 1e-12  # so that a step exists where the optimum is not unique
 STRAY = 1e-12  # a result that lies further outside its cones than this has met the equations in the wrong place
 MOST_SECONDS = 1.0  # for one factorisation, which cannot be stopped

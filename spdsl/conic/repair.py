@@ -11,11 +11,13 @@ from spdsl.base.clock import Deadline
 from spdsl.conic.duality import lagrangian
 from spdsl.conic.program import ConeProgram
 
-ROUNDS = 8
+ROUNDS = 8  # at most; each takes in the unknowns that the last one upset
 LARGEST_DENSE = 1500  # unknowns; beyond this, conjugate gradients
 LONG_ROW = 0.1  # of the unknowns
 VANISHED = 1e-8  # of its former size: a multiplier that a step leaves this small was meant to be zero
 DAMPING = 1e-15  # of the diagonal, for dependent columns
+MOST_GROWTH = 1e3  # a step that makes the multipliers this much larger has failed
+CG_ACCURACY, CG_STEPS = 1e-8, 300  # the next round mends what is left
 
 
 def repaired(program: ConeProgram, dual: Array, box: tuple[Array, Array], deadline: Deadline) -> Array:
@@ -32,7 +34,7 @@ def repaired(program: ConeProgram, dual: Array, box: tuple[Array, Array], deadli
         columns = program.matrix[:, np.flatnonzero(wanted)].tocsr()
         steps = cones.metric_times(dual, columns)
         moved = dual + steps @ _solved(columns, steps, residual[wanted])
-        if not peak(moved) < 1e3 * (peak(dual) + 1):
+        if not peak(moved) < MOST_GROWTH * (peak(dual) + 1):
             break
         moved[np.abs(moved) < VANISHED * np.abs(dual)] = 0.0
         dual = cones.into_dual(moved)
@@ -58,7 +60,7 @@ def _solved(columns: Matrix, steps: Matrix, right: Array) -> Array:
     if matrix is None:
         turned = columns.T
         operator = LinearOperator((size, size), lambda each: scale * (turned @ (steps @ (scale * each))), dtype=float)
-        return scale * cg(operator, scale * right, rtol=1e-8, maxiter=300)[0]
+        return scale * cg(operator, scale * right, rtol=CG_ACCURACY, maxiter=CG_STEPS)[0]
     try:
         return scale * np.linalg.solve(scale[:, None] * matrix * scale + DAMPING * size * np.eye(size), scale * right)
     except np.linalg.LinAlgError:

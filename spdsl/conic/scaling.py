@@ -11,10 +11,14 @@ from spdsl.conic.program import ConeProgram
 
 NEGLIGIBLE = -3.0  # the log of a scaled entry below which its say in the scale fades
 NOISE = -28.0  # the log of an entry, beside the largest of its row and of its column, that rounding may have left
-REFITS = 5
+REFITS = 5  # each gives less weight to the entries that the last left tiny
 LARGEST_LOG = 300  # of a scale, so that products of two do not overflow
-PROJECTIONS = 50
+PROJECTIONS = 50  # only the order of size of that point is wanted
 WEAK = 1e-3  # the say of a bound or a cost, which settles a scale only where no row does
+EVEN_FROM, EVEN_TO = 0.05, 20  # sizes within these are left as they are; a solver's own scaling copes with them
+LEAST_COST = 1e-7  # of the largest; a smaller one would be lost in a solver's tolerance
+BEYOND_BOX = 10  # a unit this many times an unknown's whole range gives way to that range
+MOST_STEPS, SETTLED = 200, 1e-3  # of conjugate gradients; a scale need only be of the right order
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,16 +79,16 @@ def _fitted(program: ConeProgram, ends: Array, say_of_ends: float) -> Scaling:
     first, second = (np.append(each, [own.count, own.count + 1]) for each in (own.first, own.second))
     freedoms = Freedoms(first, second, np.append(own.share, [0.5, 0.5]), own.count + 2)
     peaks = np.minimum(group_maxima(at, logs, len(rows) + 2)[at], group_maxima(cols, logs, size + 1)[cols])
-    say = np.where((logs < peaks + NOISE) & (cols < size), WEAK**2, 1.0)
+    influence = np.where((logs < peaks + NOISE) & (cols < size), WEAK**2, 1.0)
     for _ in range(REFITS):
-        row_logs, column_logs = _fit(at, cols, logs, weights * say, freedoms, size)
+        row_logs, column_logs = _fit(at, cols, logs, weights * influence, freedoms, size)
         # Small entries, rounding noise above all, must not set the scale; large ones must.
         scaled = logs + row_logs[at] + column_logs[cols]
-        earlier, say = say, (NEGLIGIBLE / np.minimum(scaled, NEGLIGIBLE)) ** 4
-        if (say > earlier / 4).all():
+        earlier, influence = influence, (NEGLIGIBLE / np.minimum(scaled, NEGLIGIBLE)) ** 4
+        if (influence > earlier / 4).all():
             break
     columns, reach = np.exp(column_logs[:size]), np.maximum(-program.box[0], program.box[1])
-    if (too_large := (columns > 10 * reach) & (reach > 0)).any():
+    if (too_large := (columns > BEYOND_BOX * reach) & (reach > 0)).any():
         return for_columns(program, np.where(too_large, reach, columns))
     return _with_even_rows(program, columns, np.exp(row_logs[: len(rows)]))
 
@@ -103,11 +107,13 @@ def _already_even(program: ConeProgram, ends: Array) -> bool:
     )
     peaks = peaks[peaks > 0]
     costs = np.abs(program.cost[program.cost != 0])
-    if len(costs) and costs.min() < 1e-7 * costs.max():
+    if len(costs) and costs.min() < LEAST_COST * costs.max():
         return False
     # Each kind of cone by itself: the ones that a root or an inverse brings must not outvote the data.
     constants = [np.sort(np.abs(own[own != 0])) for own in (rows.const[part] for _, part in cones.parts) if own.any()]
-    return bool(((peaks > 0.05) & (peaks < 20)).all()) and all(each[(len(each) - 1) // 2] > 0.05 for each in constants)
+    return bool(((peaks > EVEN_FROM) & (peaks < EVEN_TO)).all()) and all(
+        each[(len(each) - 1) // 2] > EVEN_FROM for each in constants
+    )
 
 
 def _fit(at: Array, cols: Array, logs: Array, weights: Array, freedoms: Freedoms, size: int) -> tuple[Array, Array]:
@@ -137,8 +143,8 @@ def _fit(at: Array, cols: Array, logs: Array, weights: Array, freedoms: Freedoms
     )
     solution, direction = np.zeros(len(diagonal)), inverse * residual
     energy = residual @ direction
-    for _ in range(200):
-        if energy < 1e-3 * WEAK**2:
+    for _ in range(MOST_STEPS):
+        if energy < SETTLED * WEAK**2:
             break
         by_row, by_column = split(direction)
         image = np.concatenate(

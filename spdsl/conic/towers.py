@@ -15,8 +15,8 @@ from spdsl.base.arrays import EPS, Array, group_sums
 from spdsl.conic.affine import Affine
 from spdsl.conic.program import ConeProgram
 
-LONGEST = 32
-LARGEST_DENOMINATOR = 10_000
+LONGEST = 32  # cones in a chain; each gives one binary digit of the exponent
+LARGEST_DENOMINATOR = 10_000  # so that an exponent typed with four decimals is exact
 X, Y, Z, FIRST_ADDED = 0, 1, 2, 3  # how a chain names its cone's rows, and then its own unknowns
 
 

@@ -51,7 +51,7 @@ def _sharpened(form: NormalForm, direction: Array, units: Array) -> Array:
 
     Rows that are only nearly parallel, or a square with a tiny weight, bound the model however far away.
     """
-    inequalities, moving = _homogeneous(form.inequalities), direction != 0
+    inequalities, moving = form.inequalities.homogeneous(), direction != 0
     flat = inequalities[np.flatnonzero(inequalities.at(direction) > -NEARLY_ZERO * inequalities.term_sizes(direction))]
     squares = [each.squares[0] for each in (form.objective, *(row.function for row in form.quadratics)) if each.squares]
     rows, index = Affine.stack([form.equalities, flat, *squares]).without(~moving), np.flatnonzero(moving)
@@ -102,12 +102,8 @@ def _guesses(form: NormalForm, held: Array, units: Array) -> Iterator[Array]:
             yield guess
 
 
-def _homogeneous(rows: Affine) -> Affine:
-    return rows.with_const(np.zeros(len(rows)))
-
-
 def _allowed(form: NormalForm, box: Box, direction: Array) -> bool:
-    equations, inequalities = _homogeneous(form.equalities), _homogeneous(form.inequalities)
+    equations, inequalities = form.equalities.homogeneous(), form.inequalities.homogeneous()
     return bool(
         not ((direction > 0) & np.isfinite(box[1]) | (direction < 0) & np.isfinite(box[0])).any()
         and (np.abs(equations.at(direction)) <= TOLERANCE * equations.term_sizes(direction)).all()
@@ -121,8 +117,8 @@ def _nearest_allowed(
     out = Builder()
     lower, upper = (np.where(held | np.isfinite(end), 0.0, end) for end in box)
     own, distance = Affine.of(out.variables(form.size, lower=lower, upper=upper)), Affine.of(out.variables(1))
-    out.zero(_homogeneous(form.equalities), "")
-    out.nonneg(-_homogeneous(form.inequalities), "")
+    out.zero(form.equalities.homogeneous(), "")
+    out.nonneg(-form.inequalities.homogeneous(), "")
     out.norms(distance, (own - direction) * (1 / units), np.zeros(form.size, dtype=np.intp), "")
     found = driver.solve(out.build(distance), deadline=deadline, accuracy=ACCURACY, persistent=False).point
     return (

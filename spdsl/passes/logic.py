@@ -257,6 +257,6 @@ def _are_thresholds(cases: Cases, holding: Affine, unknowns: Unknowns) -> Array:
 
 def _thresholds(cases: Cases, holding: Affine) -> Affine:
     """The constant of such a row counts only where its unknown may be nonzero."""
-    const, terms = cases.rows.const, cases.rows.with_const(np.zeros(len(cases.rows)))
+    const, terms = cases.rows.const, cases.rows.homogeneous()
     switched = terms + (1.0 - holding[cases.clause]) * const
     return Affine.stack([terms + np.minimum(const, 0.0), switched[np.flatnonzero(const > 0)]]).merged()

@@ -341,7 +341,7 @@ def _cross_terms(left: Affine, right: Affine, weights: Array) -> Affine:
     parts = [Affine.constant(weights @ (left.const * right.const))]
     for one, other in ((left, right), (right, left)):
         if other.const.any():
-            parts.append((one.with_const(np.zeros(len(one))) * (weights * other.const)).sum())
+            parts.append((one.homogeneous() * (weights * other.const)).sum())
     return Affine.total(parts)
 
 

@@ -68,7 +68,7 @@ def _keeps_choices(form: NormalForm, point: Array, direction: Array) -> bool:
 
 
 def _rates(rows: Affine, direction: Array, flat: float = FLAT) -> Array:
-    rows = rows.with_const(np.zeros(len(rows)))
+    rows = rows.homogeneous()
     rates = rows.at(direction)
     return np.where(np.abs(rates) <= flat * rows.term_sizes(direction), 0.0, rates)
 

@@ -6,7 +6,7 @@ least squares the same Schur complement gives the optimum on each support. Letti
 
 import numpy as np
 
-from spdsl.base.arrays import Array, dense, triangular_factor
+from spdsl.base.arrays import Array, dense, safe_norms, triangular_factor
 from spdsl.conic.affine import Affine
 from spdsl.conic.program import Builder, ConeProgram
 from spdsl.passes import convex
@@ -93,9 +93,7 @@ def _has_ridge(squares: Squares) -> bool:
     if not (squares.ridge[squares.counted] > 0).all() or not squares.form.is_indicator[squares.rest.cols].all():
         return False
     free = squares.weighted(squares.free)[:, :-1]
-    return not len(squares.free) or bool(
-        np.linalg.cond(free / np.maximum(np.linalg.norm(free, axis=0), 1e-300)) < CONDITION
-    )
+    return not len(squares.free) or bool(np.linalg.cond(free / safe_norms(free, axis=0)) < CONDITION)
 
 
 def _ridge(structure: Squares) -> Relaxation:

@@ -19,7 +19,7 @@ from spdsl.search.contract import NodeBound, Request
 from spdsl.structures.binary_quadratic.triangles import MOST_IN_TRIANGLES
 
 MOST_PRODUCT_ENTRIES = 2e5  # for products of general inequalities; products of bounds are always taken
-DRAWS = 8
+DRAWS = 8  # of Gaussian rounding; each may cost a refit
 TIED = 0.999  # of the largest eigenvalue: with the next one this near, there is no leading direction
 
 

@@ -22,7 +22,9 @@ from spdsl.relaxations.contract import Relaxation
 from spdsl.structures.contract import Decline
 
 SECONDS_PER_CUBE = 1e-9  # of the side, for an extraction
-LARGEST_EXTRACTION = 1500
+LARGEST_EXTRACTION = 1500  # unknowns; its time is cubic in their number
+LEAST_SINGULAR = 1e-6  # of unit columns; a flatter direction cannot be inverted safely
+SPANNED = 1e-9  # of its length: an entry that the squares' rows miss by less is a combination of them
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,8 +122,8 @@ def _extracted(form: NormalForm, function: Quadratic) -> Diagonal | None:
     (residuals, rest), entries = function.squares, links.entries[first[usable]]
     root, wanted = residuals.dense(index), entries.dense(index)
     unit = np.maximum(np.linalg.norm(root, axis=0), 1e-100)
-    rows = (wanted / unit) @ np.linalg.pinv(root / unit, rcond=1e-6)
-    spanned = np.linalg.norm((rows @ root - wanted) / unit, axis=1) <= 1e-9 * np.linalg.norm(wanted / unit, axis=1)
+    rows = (wanted / unit) @ np.linalg.pinv(root / unit, rcond=LEAST_SINGULAR)
+    spanned = np.linalg.norm((rows @ root - wanted) / unit, axis=1) <= SPANNED * np.linalg.norm(wanted / unit, axis=1)
     if not spanned.any():
         return None
     rows, variables = rows[spanned], variables[usable[spanned]]

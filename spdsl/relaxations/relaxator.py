@@ -101,7 +101,9 @@ class ConicRelaxator(Relaxator):
         solved.effort, solved.warm = found.effort + (2e-3 + self._preparing) * first, found.warm
         solved.bound = replace(found.bound, value=min(found.bound.value, self.context.ceiling))
         solved.ray = found.ray[: form.size] if found.ray is not None and relaxation.has_form else None
-        solved.converged = found.settled(100 * accuracy) or (request.point_only and found.violation <= accuracy)
+        solved.converged = found.settled(driver.NEARLY * accuracy) or (
+            request.point_only and found.violation <= accuracy
+        )
         solved.failures = found.failures
         if found.certificate:
             self.solver, solved.certificate = found.solver, _saved(found.certificate)
@@ -120,7 +122,7 @@ def _trusted(bound: Bound, relaxation: Relaxation, form: NormalForm) -> Bound:
 
 
 def _likely(form: NormalForm, request: Request) -> Array:
-    """The unknowns that a relaxation in a ball will use: those pulled on hardest at the best point."""
+    """The unknowns that a relaxation in a ball will use: those with the largest gradient at the best point."""
     if request.best is None or form.objective.convex:
         return NO_INDEX
     index, point = form.objective.index, request.best.point

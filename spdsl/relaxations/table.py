@@ -11,7 +11,7 @@ from spdsl.relaxations.context import Context
 from spdsl.relaxations.contract import Relaxation
 from spdsl.structures.contract import Decline
 
-AFFORDABLE_SECONDS = 5.0
+AFFORDABLE_SECONDS = 5.0  # the most that a recipe is expected to take, if it is chosen unasked
 
 
 @dataclass(frozen=True, slots=True)

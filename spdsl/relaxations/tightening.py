@@ -18,8 +18,8 @@ from spdsl.passes.convex import convex_part
 from spdsl.passes.form import Box, NormalForm
 from spdsl.relaxations.context import Context
 
-MOST_SOLVES = 120
-MOST_SIMPLEX_SOLVES = 1000
+MOST_SOLVES = 120  # one for each end of a box
+MOST_SIMPLEX_SOLVES = 1000  # more, since each starts from the last basis
 MOST_WORK = 5e7  # coefficients, over all the solves
 ACCURACY = 1e-6
 
