@@ -8,7 +8,7 @@ import numpy as np
 from spdsl.base.arrays import EPS, ROUNDING, Array, peak
 from spdsl.model.bind import BoundModel
 from spdsl.model.constraints import Constraint, Disjunction, Proposition
-from spdsl.model.evaluation import FAR, ZERO_TOLERANCE, Evaluation, Units
+from spdsl.model.evaluation import FAR, ZERO_TOLERANCE, Evaluation, Sizes, Units
 from spdsl.model.nodes import Gather, Node, Variable
 from spdsl.model.values import Point
 
@@ -16,6 +16,7 @@ FEASIBILITY_TOLERANCE = 1e-6  # of a constraint's scale
 OBJECTIVE_DIGITS = 1e-12  # if plain arithmetic may be further off than this, the objective is worked out precisely
 LOST = 16 * EPS  # of the data's scale: an objective this small cannot be told from zero
 ZERO_ALLOWANCE = 1e-13  # of the data's scale: how far from such an objective a bound may stay
+VANISHING = 1e-12  # of its variable's largest entry: an unknown this small is what a solver makes of zero
 PLAIN = 1e-11  # of the data's scale: a violation that rounding explains, at a point of ordinary size
 HALF_STEP = 0.5  # between whole numbers, however large, this is no rounding
 HUGE = 1e6  # an unknown this large can swallow the other terms of a sum
@@ -37,10 +38,23 @@ class Assessment:
     def allowance(self) -> float:
         """The absolute gap that counts as none. It is 0 unless the objective is lost in the rounding of the data."""
         node, at, size = self.objective_node, self.at, abs(self.objective)
-        if node is None or size > LOST * at.size(node).item() or size > LOST * at.in_data.of(node).item():
+        if node is None:
             return 0.0
+        if size > LOST * at.size(node).item() or size > LOST * at.in_data.of(node).item():
+            return _beside_other_entries(node, at)
         usual = at.capped(lambda sizes, units: np.minimum(units, np.maximum(sizes, 1.0)))
         return ZERO_ALLOWANCE * float(usual.of(node).item())
+
+
+def _beside_other_entries(node: Node, at: Evaluation) -> float:
+    """The allowance where the objective's unknowns are all zero to the rounding of their variables' other entries."""
+    largest = {name: peak(np.asarray(values)) for name, values in at.point.items()}
+    if not any(np.any((values != 0) & (abs(values) <= VANISHING * largest[name])) for name, values in at.point.items()):
+        return 0.0
+    units = at.capped(lambda sizes, units: np.broadcast_to(units, sizes.shape))
+    scale = Sizes(at, lambda name, entries, sizes: np.full(sizes.shape, largest[name])).of(node).item()
+    terms, allowance = at.size(node).item(), VANISHING * float(min(scale, units.of(node).item()))
+    return allowance if terms <= allowance else 0.0
 
 
 def assess(model: BoundModel, point: Point, units: Units | None = None) -> Assessment:

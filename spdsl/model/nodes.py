@@ -144,4 +144,9 @@ def describe(shape: Shape) -> str:
     _, rows, columns = shape
     if columns == 1:
         return "a scalar" if rows == 1 else f"a vector of {rows}"
-    return f"a row of {columns}" if rows == 1 else f"a {rows} x {columns} matrix"
+    return f"a row of {columns}" if rows == 1 else f"{_article(rows)} {rows} x {columns} matrix"
+
+
+def _article(number: int) -> str:
+    digits = str(number)
+    return "an" if digits[0] == "8" or (digits[:2] in ("11", "18") and len(digits) % 3 == 2) else "a"

@@ -239,7 +239,11 @@ class _Check:
             not self.proof or self.proof.get("tree_left_out") is True,
         )
         missing = report.not_checked if unkept else report.failures
-        why = "it came from a search whose tree was not kept" if unkept else "the certificate does not show it"
+        why = (
+            "it came from another solver, or from a search whose tree was not kept"
+            if unkept
+            else "the certificate does not show it"
+        )
         gap = gap_between(state.best.assessment, bound) if state.best and bound is not None else None
         if (state.best is None) == (status in ("optimal", "feasible")) or (
             status != report.proves in ("infeasible", "unbounded")

@@ -23,7 +23,7 @@ def dspca(context: Context) -> Relaxation | Decline:
     sphere = found.sphere
     problem, side = sphere.problem, len(sphere.index)
     maths = [
-        "maximize trace(S * X) - rho * ||X||_1",
+        "maximize trace(S * X)" + " - rho * ||X||_1" * bool(problem.penalty),
         f"X >> 0, trace(X) {'<=' if sphere.solid else '=='} 1, ||X||_1 <= {min(problem.budget, sphere.l1_limit):.6g}",
     ]
     maths += ["V' * X * V == 0"] * (problem.orthogonal is not None)

@@ -111,8 +111,8 @@ def _answer(run: Run) -> Answer:
             _describe_list(run, answer)
         if is_never_attained(state.form, best.point):
             answer.notes.append(
-                "the least loss is not attained: some samples can be separated, so it falls for as long as the "
-                "coefficients grow, and their sizes mean nothing; add a ridge, such as ||x||_2^2"
+                "the least loss is not attained: it falls for as long as some unknowns grow, as when classes can be "
+                "separated, so their sizes mean nothing; a ridge, such as ||x||_2^2, gives it a least value"
             )
         if answer.gap == 0 and answer.bound != answer.objective:
             allowance = best.assessment.allowance

@@ -193,3 +193,9 @@ def test_a_zero_bound_on_a_norm_verifies():
         "card(x - [-1; 1; 2; -3]) <= 2"
     )
     assert model.verify(model.solve()).ok
+
+
+def test_an_optimum_of_zero_in_one_entry(example):
+    """0.8 * 0.6 - sqrt((1 - 0.8^2) * (1 - 0.6^2)) is 0."""
+    result = example("covariance_completion", direction=-1).solve()
+    assert (result.status, result.objective) == ("optimal", approx(0, abs=1e-12))
