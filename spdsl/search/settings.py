@@ -10,6 +10,7 @@ EXACTING_EFFORT = 0.3  # a search this short can afford to ask for the optimum i
 EXACTING_GAP = 1e-8  # what "the optimum itself" means; finer would be lost in the searches' own margins
 CEILING_SLACK = 1e-5  # above the best point, so that a box derived from it has an inside
 REFUTED = 1e-4  # an uncertified bound that a point beats by this share is thrown away
+REFUTED_THOUGH_CERTIFIED = 1e-2  # no tolerance on a point explains this much, so the proof must be at fault
 LATTICE_SLACK = 1e-4  # of a step between the objective's values: a bound this far past one rounds up to the next
 SAME_FIT = 1e-7  # a support that gains less than this on a part of itself owes that to a solver's noise
 LISTING_ACCURACY = 0.1  # of the gap, for a node that a listed point may stand for; its bound must come that near

@@ -154,10 +154,11 @@ class State:
         return self.bound is rounded and rounded != earlier
 
     def _is_refuted(self, bound: Bound) -> bool:
-        if self.best is None or bound.certified:
+        """A count may fall by a whole step through a row's tolerance, so there a certified bound is not doubted."""
+        if self.best is None or (bound.certified and self.lattice):
             return False
-        value = self.best.value
-        return bound.value - value > max(settings.REFUTED * abs(value), value - self.below(self.best, self.allowed_gap))
+        value, share = self.best.value, settings.REFUTED_THOUGH_CERTIFIED if bound.certified else settings.REFUTED
+        return bound.value - value > max(share * abs(value), value - self.below(self.best, self.allowed_gap))
 
     def trusted_bound(self) -> Bound:
         return NO_BOUND if self._is_refuted(self.bound) else self.bound

@@ -110,3 +110,11 @@ def test_rows_on_choices_narrow_a_node():
     lower, upper = domains.propagated(Change.of(0, lower=1.0).applied(whole))
     assert (lower.tolist(), upper.tolist()) == ([1, 1, 0, 0], [1, 1, 0, 1])
     assert domains.propagated(Change.fixing(np.array([0, 2]), np.array([], int)).applied(whole)) is None
+
+
+@pytest.mark.parametrize("certified", [True, False])
+def test_a_bound_that_a_point_refutes_is_not_believed(certified):
+    state = knapsack(0)[1]
+    state.offer(np.eye(state.form.size)[0])
+    state.raise_bound(Bound(state.value / 2, certified))
+    assert (state.status, state.reported_bound()) == ("feasible", None)
