@@ -74,6 +74,8 @@ def script() -> int:
     """`main`, as a whole process. Collecting the modules' objects, again and again, costs a tenth of a short run."""
     # SIGTERM unwinds the stack, which ends the workers and removes a half-written file.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # If it comes while workers start, joblib's own process tidies up after them, and need not say so.
+    sys.warnoptions.append("ignore:resource_tracker")
     # A library's warning may quote a label.
     warnings.showwarning = lambda message, *place, **more: warn(f"warning: {printable(str(message))}")
     gc.freeze()

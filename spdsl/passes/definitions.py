@@ -104,5 +104,5 @@ def _eligible(form: NormalForm) -> Array:
         users += [function.linear, function.residuals]
     eligible &= sum(np.bincount(each.cols, minlength=form.size) for each in users) <= MOST_USES
     for index in form.layout.values():  # the two ends of a series stand in one equation too, but nothing defines them
-        eligible[index] = eligible[index].all()
+        eligible[index] &= (eligible | ~form.mask(equations.cols))[index].all()
     return eligible
