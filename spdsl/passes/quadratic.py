@@ -242,9 +242,9 @@ class Quadratic:
     @cached_property
     def separation(self) -> float:
         """How near its unit columns come to dependence, leaving aside dependence that is exact to rounding."""
-        if not isinstance(self.factor, np.ndarray) or self.diagonal.all():
+        if not isinstance(self.factor, np.ndarray):
             return 1.0
-        columns = self.factor[:, self.diagonal == 0]
+        columns = self.factor[:, self.diagonal <= ABSENT * self.curvature]  # a ridge sets the others apart
         values = np.linalg.svd(columns / safe_norms(columns, axis=0), compute_uv=False)
         return float(values[values > ROUNDING].min(initial=1.0))
 
