@@ -99,7 +99,7 @@ def logistic():
         ("twoclass/ionosphere", 5),
         ("genes/leukemia", 3),
         ("twoclass/german", 8),
-        ("twoclass/spambase", 5),
+        ("twoclass/spambase", 300),
     ):
         matrix, signs = _standardised(f"{name}.csv")
         ours = proven(LOGISTIC, {"A": matrix, "y": signs, "rho": rho})

@@ -43,7 +43,8 @@ class TreeChecker:
         self.solved_again = 0
         self._checkers: dict[str, Checker] = {}
 
-    def bound(self) -> Bound:
+    def bound(self, wanted_certified: float = np.inf) -> Bound:
+        """A certified bound that reaches what is wanted is preferred to a higher one that is not certified."""
         found = reduce(or_, (rest for _, _, rest in self.walk()), INFEASIBLE)
         if found.certified and self.listed.certified:
             return found
@@ -51,7 +52,8 @@ class TreeChecker:
         sure = reduce(or_, (rest for _, _, rest in self.walk(certified_only=True)), INFEASIBLE)
         self.root_bound, self.solved_again = first_walk
         pairs = (map(self.rounded, pair) for pair in ((sure, found), (sure | self.listed, found | listed)))
-        if all(certified & other is certified for certified, other in pairs):
+        suffices = listed.value == np.inf and sure.value >= wanted_certified
+        if suffices or all(certified & other is certified for certified, other in pairs):
             return sure
         self.listed = listed
         return found

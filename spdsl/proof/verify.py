@@ -197,10 +197,12 @@ class _Check:
     def _bounds(self) -> None:
         saved, state, report, relaxed = self.saved, self.state, self.report, NO_BOUND
         state.raise_bound(interval_bound(self.form, (self.form.lower, self.form.upper)))
+        claims_certified = saved["certified"] is True and saved["bound"] is not None
+        wanted = self.form.report.from_model(saved["bound"]) if claims_certified else np.inf
         for name in ("tree", "relaxation"):
             if proof := self.proof.get(name):
                 checker = TreeChecker(self.form, proof, state.lists)
-                state.raise_bound(bound := checker.bound(), checker.listed)
+                state.raise_bound(bound := checker.bound(wanted), checker.listed)
                 bound |= checker.listed
                 relaxed, count = checker.root_bound, len(proof["nodes"])
                 if count > 1 or not saved["relaxation"]:

@@ -22,6 +22,7 @@ DRAWS = [
     for families, few in ((random_models, 66), (random_logic, 36), (random_ratios, 30), (random_side_constraints, 24))
     for seed in range(int(os.environ.get("SPDSL_TEST_MODELS", few)))
 ]
+DRAWS.append(pytest.param(random_logic, 224, id="checker_finds_a_higher_bound_that_is_not_certified"))
 
 
 def check(result, known):
