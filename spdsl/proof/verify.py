@@ -215,13 +215,18 @@ class _Check:
             return
         if self._is_beyond(saved["relaxation_bound"], relaxed.value):
             if self.proof:
-                report.failures.append(
+                (report.not_checked if self._was_guessed else report.failures).append(
                     f"the certificate proves a bound of {self._shown(relaxed)}, not {saved['relaxation_bound']:.10g}"
                 )
         else:
             report.checked.append(
                 f"the {saved['relaxation']} certificate proves the bound {saved['relaxation_bound']:.10g}"
             )
+
+    @property
+    def _was_guessed(self) -> bool:
+        """In format 1, a bound that was not certified rested on a guess at the solution's size."""
+        return bool(self.saved["format"] == 1 and self.saved["certified"] is False)
 
     def _shown(self, bound: Bound) -> str:
         return f"{self.form.report.to_model(bound.value):.10g}"
@@ -240,7 +245,7 @@ class _Check:
             saved["bound"],
             not self.proof or self.proof.get("tree_left_out") is True,
         )
-        missing = report.not_checked if unkept else report.failures
+        missing = report.not_checked if unkept or self._was_guessed else report.failures
         why = (
             "it came from another solver, or from a search whose tree was not kept"
             if unkept

@@ -104,9 +104,9 @@ class Schedule:
         beside_exact = any(tree.relaxator.exact for tree in trees)
         self.open(heuristics, general=not beside_exact)
         discount, delay = (settings.BESIDE_EXACT, settings.HEAD_START * self.state.top) if beside_exact else (1.0, 0.0)
-        # A structure that covers the model has to be set up in any case, so nothing is gained by making it wait.
+        # A structure that covers the model has to be set up in any case, so it waits only for what is quick.
         unavoidable = min((tree.relaxator.setup_effort for tree in trees if tree.relaxator.exact), default=0.0)
-        turns = [*self._turns(trees, 1.0, -unavoidable), pending := _Turn(clock=delay)]
+        turns = [*self._turns(trees, 1.0, min(0.0, settings.LONGEST_WAIT - unavoidable)), pending := _Turn(clock=delay)]
         for heuristic, opening in self._opened:
             steps = chain(opening, heuristic.improve(self.state))
             start = delay + settings.SLICE + heuristic.setup_effort / heuristic.share

@@ -27,6 +27,7 @@ DOUBLINGS = 6  # of the effort; if the bound's progress would not close the gap 
 WITHOUT_HOPE = 3.0  # times its share then goes to each heuristic, since the point is all that can still improve much
 BESIDE_EXACT = 0.04  # of their share goes to general relaxations, when a structure covers the whole model
 HEAD_START = 0.01  # the effort that such a structure has to itself; most small models end within it
+LONGEST_WAIT = 0.03  # before such a structure is set up; by then a model that falls into blocks has been split
 LAST_TRIES = 0.15  # the effort that heuristics have once every tree has ended with a gap
 
 # The tree

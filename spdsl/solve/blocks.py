@@ -22,7 +22,7 @@ from spdsl.search.tree import Tree
 FIRST_SLICE = 0.02  # effort for each block
 GROWTH = 0.5  # of the effort so far goes into the next round, so that copying the proofs stays cheap
 GAP_SHARE = 0.25  # of the allowed gap is shared among the blocks; the objective may yet halve
-WAITING = 2e-3  # effort, for a turn without a point to start from
+WAITING = 2e-3  # effort, for a turn without a point to start from; zero often is one
 
 
 class Searchers(Protocol):
@@ -82,7 +82,7 @@ class BlockRelaxator(Relaxator):
 
     def bound(self, box: Box, warm: Any, request: Request) -> NodeBound:
         if (best := request.best) is None:
-            return NodeBound(effort=WAITING, unfinished=True)
+            return NodeBound(effort=WAITING, unfinished=True, candidates=[np.clip(0.0, *box)])
         if self._base is None or abs(best.assessment.objective) < abs(self._base.assessment.objective) / 2:
             gap, self._base = GAP_SHARE * self.state.allowed_gap / len(self.blocks), best
             self._searches = [_BlockSearch(block, self.state, best, gap, self.make) for block in self.blocks]

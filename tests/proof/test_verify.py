@@ -90,5 +90,10 @@ def test_results_stored_by_earlier_releases_still_verify(cli, path):
         assert not ran.json["not_checked"] and ran.json["rechecked_bound"] == approx(saved["bound"])
 
 
+def test_an_old_bound_that_rested_on_a_guess_is_not_a_failure(cli, problems):
+    ran = cli("verify", problems / "best_subset.spd", STORED / "guessed_bound.json", "--json")
+    assert (ran.status, ran.json["proves"]) == (0, "feasible") and 51 < ran.json["rechecked_bound"] < 51.15
+
+
 def test_every_recipe_has_a_stored_result():
     assert {json.loads(path.read_text())["relaxation"] for path in STORED.glob("*.result.json")} >= set(RECIPES)
