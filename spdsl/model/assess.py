@@ -49,7 +49,8 @@ class Assessment:
 def _beside_other_entries(node: Node, at: Evaluation) -> float:
     """The allowance where the objective's unknowns are all zero to the rounding of their variables' other entries."""
     largest = {name: peak(np.asarray(values)) for name, values in at.point.items()}
-    if not any(np.any((values != 0) & (abs(values) <= VANISHING * largest[name])) for name, values in at.point.items()):
+    ends = ((values, VANISHING * largest[name]) for name, values in at.point.items())
+    if not any(np.any((values != 0) & (-tiny <= values) & (values <= tiny)) for values, tiny in ends):
         return 0.0
     units = at.capped(lambda sizes, units: np.broadcast_to(units, sizes.shape))
     scale = Sizes(at, lambda name, entries, sizes: np.full(sizes.shape, largest[name])).of(node).item()

@@ -83,7 +83,7 @@ def test_only_the_ignoring_thread_loses_its_warnings():
 SOLVING_IN_THREADS = """
 import os, signal, sys, time, warnings
 from concurrent.futures import ThreadPoolExecutor
-import cvxopt.solvers, picos, scipy.optimize, scs, threadpoolctl
+import cvxopt.solvers, joblib, picos, scipy.optimize, scs, threadpoolctl
 import spdsl
 from spdsl.base.threads import one_thread
 
@@ -99,7 +99,7 @@ cases = [("dspca", "scs"), ("shor", "cvxopt"), ("dspca", "dense"), ("shor", "scs
 alone = list(map(solve, cases))
 cvxopt.solvers.options["maxiters"] = 7
 before, said = state(), 0
-assert max(before[3].values()) > 1 or os.cpu_count() == 1
+assert max(before[3].values()) > 1 or joblib.cpu_count() == 1
 with ThreadPoolExecutor(1) as other:  # the first thread in is the first out
     other.submit((limit := one_thread()).__enter__).result()
     with one_thread():

@@ -12,6 +12,7 @@ from spdsl.passes.form import Box
 from spdsl.search.contract import NodeBound, Relaxator, Request
 from spdsl.search.node import Certificate
 from spdsl.structures.eigen import dspca, points, psi
+from spdsl.structures.eigen.covariance import Covariance
 from spdsl.structures.eigen.dspca_admm import leading_vector
 from spdsl.structures.eigen.dspca_dual import MOST_COUPLED, DspcaDual, DspcaProblem
 from spdsl.structures.eigen.match import Sphere
@@ -25,6 +26,7 @@ PSI_UNIT_SECONDS = 6e-8  # of effort, which counts the entries of A and X at eac
 ROUGHEST_ACCURACY = 1e-3  # however wide the gap that is asked for
 LAST_LOOK = 1e3  # times the first; an engine that has not converged by then is not asked again
 IN_USE = 1e-4  # of the largest entry on X's diagonal: a smaller one is the solver's noise
+RANK_SAMPLE = 128  # variables; their eigenvalues take a millisecond
 RANK_ONE = 1e-5  # how far the top eigenvalue of such an X may fall short of its trace
 
 
@@ -151,9 +153,8 @@ class PsiEngine(_Engine):
         covariance, self.applies = self.given.covariance, not sphere.counts.grouped
         count = covariance.size
         self.rank = count if covariance.factor is None else len(covariance.factor)  # at most
-        self.setup_effort = (
-            2e-3 + (2e-6 if self.given.budget < count else 2e-7) * self.rank * count + 2e-8 * self.rank**3
-        )
+        rank = _likely_rank(covariance) if self.given.penalty and covariance.factor is None else self.rank
+        self.setup_effort = 2e-3 + (2e-6 if self.given.budget < count else 2e-7) * rank * count + 2e-8 * rank**3
 
     @cached_property
     def reduced(self) -> tuple[psi.PsiProblem, Array, float]:
@@ -225,6 +226,15 @@ class PsiEngine(_Engine):
         ):
             notes.append("El Ghaoui's condition on rho holds, so psi / pi <= optimum <= psi")
         return notes
+
+
+def _likely_rank(covariance: Covariance) -> int:
+    """A covariance of few samples shows its rank in any block that is larger than that."""
+    if covariance.size <= RANK_SAMPLE:
+        return covariance.size
+    block = covariance.block(np.linspace(0, covariance.size - 1, RANK_SAMPLE).astype(np.intp))
+    rank = int((np.linalg.eigvalsh(block) > covariance.rounding).sum())
+    return rank if rank < RANK_SAMPLE else covariance.size
 
 
 def _falls_fast(variances: Array) -> bool:

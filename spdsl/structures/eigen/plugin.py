@@ -23,7 +23,8 @@ from spdsl.structures.eigen.match import Sphere, match
 from spdsl.structures.eigen.pivots import can_search
 from spdsl.structures.eigen.subproblem import worthwhile
 
-ENGINE_SHARES = 0.6, 0.1  # for the relaxation that suits the model, and for the other
+SHARES = {"dspca": 0.6, "eigen": 0.1}  # most goes to the relaxation that suits the model
+SHARES_WITH_PENALTY = {"eigen": 2.5, "dspca": 0.1}  # under a small penalty `eigen` is nearly always tight
 RANDOM_STARTS = 8  # in a round; they step together in one product
 
 
@@ -67,9 +68,7 @@ class Eigen(Structure):
                 found += [PivotRelaxator(self._kept, "eigen/kept_pivots"), SteppedBound(self._kept, "eigen/kept_steps")]
             for each in found:
                 each.branches, each.setup_effort = False, 0.0
-        for recipe, share in zip(
-            ("eigen", "dspca") if problem.penalty else ("dspca", "eigen"), ENGINE_SHARES, strict=True
-        ):
+        for recipe, share in (SHARES_WITH_PENALTY if problem.penalty else SHARES).items():
             if engine := self.engine(recipe):
                 engine.share = share
                 found.append(engine)
