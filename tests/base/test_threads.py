@@ -87,6 +87,8 @@ import cvxopt.solvers, joblib, picos, scipy.optimize, scs, threadpoolctl
 import spdsl
 from spdsl.base.threads import one_thread
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
+
 def state():
     found = threadpoolctl.threadpool_info()
     pools = {pool["filepath"]: pool["num_threads"] for pool in found if pool["user_api"] == "blas"}
