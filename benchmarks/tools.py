@@ -129,7 +129,7 @@ def with_data():
 
 
 def two_processes():
-    """Searches of 20 s or more, in noise, where little can be pruned."""
+    """Searches of several seconds, in noise, where little can be pruned."""
     random = np.random.default_rng(0)
     cases = {
         "best_subset": {"A": random.normal(size=(100, 70)), "y": random.normal(size=100), "k": 13},
